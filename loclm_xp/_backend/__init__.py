@@ -1,0 +1,46 @@
+"""Every branch on which array library is in use. The rest of the package is plain array API."""
+
+from .arrays import (
+    Array,
+    Namespace,
+    block_elements,
+    device_of,
+    full_precision,
+    host_view,
+    indices,
+    is_array,
+    is_numpy,
+    namespace,
+    needs_gradient,
+    on_gpu,
+    to_numpy,
+    untracked,
+)
+from .choice import Backend, backend_of, choose_backend
+from .primitives import clamp, contract, gather, kth_smallest, put, split_at
+
+__all__ = [
+    "Array",
+    "Backend",
+    "Namespace",
+    "backend_of",
+    "block_elements",
+    "choose_backend",
+    "clamp",
+    "contract",
+    "device_of",
+    "full_precision",
+    "gather",
+    "host_view",
+    "indices",
+    "is_array",
+    "is_numpy",
+    "kth_smallest",
+    "namespace",
+    "needs_gradient",
+    "on_gpu",
+    "put",
+    "split_at",
+    "to_numpy",
+    "untracked",
+]

@@ -1,0 +1,107 @@
+"""What an array is and where it lives. Nothing here imports a library to learn a type."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeAlias
+
+import array_api_compat as compat
+import numpy as np
+
+Array: TypeAlias = Any
+Namespace: TypeAlias = Any
+
+
+def is_array(value: object) -> bool:
+    return bool(compat.is_array_api_obj(value))
+
+
+def is_numpy(array: Array) -> bool:
+    return isinstance(array, np.ndarray | np.generic)
+
+
+def namespace(array: Array) -> Namespace:
+    # NumPy 2 follows the standard by itself, and its wrapper is slow to import and to call.
+    return np if is_numpy(array) else compat.array_namespace(array)
+
+
+def device_of(array: Array) -> Any:
+    return "cpu" if is_numpy(array) else compat.device(array)
+
+
+def on_gpu(array: Array) -> bool:
+    if compat.is_torch_array(array):
+        return bool(array.device.type != "cpu")
+    return compat.is_cupy_array(array)
+
+
+def indices(positions: Sequence[int] | np.ndarray, like: Array) -> Array:
+    """Return host positions as an index array beside `like`."""
+    return namespace(like).asarray(np.asarray(positions, np.int64), device=device_of(like))
+
+
+def to_numpy(array: Array) -> np.ndarray:
+    if is_numpy(array):
+        return np.asarray(array)
+    if compat.is_torch_array(array):
+        return np.asarray(array.detach().cpu().numpy())
+    if compat.is_cupy_array(array):
+        return np.asarray(array.get())
+    host = array.__array_namespace__().__array_namespace_info__().default_device()
+    return np.from_dlpack(array.to_device(host))
+
+
+def needs_gradient(*arrays: Array) -> bool:
+    tracked = any(getattr(array, "requires_grad", False) for array in arrays)
+    if not tracked:
+        return False
+    import torch
+
+    return torch.is_grad_enabled()
+
+
+def untracked(array: Array) -> Array:
+    """Return the same values, outside any autograd graph."""
+    return array.detach() if compat.is_torch_array(array) else array
+
+
+def host_view(array: Array) -> Array:
+    """Return a CPU tensor as a NumPy array on the same memory, and any other array untracked."""
+    if compat.is_torch_array(array) and not on_gpu(array):
+        return to_numpy(array)
+    return untracked(array)
+
+
+def block_elements(like: Array) -> int:
+    """Return how many elements one temporary of a block of work should hold."""
+    if not on_gpu(like):
+        return 1 << 20
+    if compat.is_cupy_array(like):
+        import cupy
+
+        free = like.device.mem_info[0] + cupy.get_default_memory_pool().free_bytes()
+    elif like.device.type == "cuda":
+        import torch
+
+        cached = torch.cuda.memory_reserved(like.device) - torch.cuda.memory_allocated(like.device)
+        free = torch.cuda.mem_get_info(like.device)[0] + cached
+    else:
+        free = 1 << 31
+    # A block holds up to a dozen such temporaries of 8 bytes an element.
+    return int(min(max(free // 128, 1 << 20), 1 << 26))
+
+
+@contextmanager
+def full_precision(like: Array) -> Iterator[None]:
+    """Compute on the device of `like` in the dtypes asked for, whatever the caller has set.
+
+    Overflow and 0/0 pass in silence: the core checks each result instead.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(np.errstate(all="ignore"))
+        if compat.is_cupy_array(like):
+            stack.enter_context(like.device)
+        elif compat.is_torch_array(like):
+            import torch
+
+            stack.enter_context(torch.autocast(like.device.type, enabled=False))
+        yield

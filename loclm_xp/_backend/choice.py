@@ -1,0 +1,128 @@
+"""From `backend=` and `device=` to a place to compute."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from .arrays import Array, Namespace, device_of, is_numpy, namespace, on_gpu, to_numpy
+
+_INSTALL = {
+    "numpy": "numpy",
+    "torch": "torch",
+    "cupy": "cupy-cuda12x (cupy-cuda13x for CUDA 13)",
+    "array_api_strict": "array-api-strict",
+}
+
+
+@dataclass(frozen=True)
+class Backend:
+    """An array library and one of its devices."""
+
+    name: str
+    xp: Namespace
+    device: Any
+
+    @property
+    def device_name(self) -> str:
+        return f"cuda:{self.device.id}" if self.name == "cupy" else str(self.device)
+
+    @property
+    def float(self) -> Any:
+        """The widest float that the device has."""
+        return self.xp.float32 if self.device_name.startswith("mps") else self.xp.float64
+
+    def move(self, array: Array, dtype: Any = None) -> Array:
+        """Return `array` here, as `dtype` (default: `float`). A tensor keeps its graph."""
+        dtype = dtype or self.float
+        if self.name == "torch" and compat.is_torch_array(array):
+            return array.to(device=self.device, dtype=dtype)
+        if self.name in ("torch", "cupy") and on_gpu(array):
+            array = self.xp.from_dlpack(array.detach() if compat.is_torch_array(array) else array)
+        elif namespace(array) is not self.xp:
+            # PyTorch takes neither negative strides nor read-only memory.
+            array = np.require(to_numpy(array), requirements="CW")
+        return self.xp.asarray(array, dtype=dtype, device=self.device)
+
+
+def backend_of(array: Array) -> Backend:
+    if is_numpy(array):
+        return Backend("numpy", np, "cpu")
+    xp = namespace(array)
+    return Backend(xp.__name__.removeprefix("array_api_compat."), xp, device_of(array))
+
+
+def choose_backend(name: str | None, device: Any, current: Backend | None = None) -> Backend:
+    """Return the backend asked for; what is not asked for follows `current`, else NumPy."""
+    current = current or Backend("numpy", np, "cpu")
+    if name is None:
+        name = current.name if device is None else _library_for(str(device), current.name)
+    if name == current.name and device is None:
+        return current
+    if name not in _INSTALL:
+        raise ValueError(f"backend must be 'numpy', 'torch' or 'cupy', not {name!r}.")
+    if find_spec(name) is None:
+        raise ImportError(f"backend={name!r} is not installed. Run: pip install {_INSTALL[name]}")
+    if device is None and name != "numpy" and current.device_name.startswith("cuda"):
+        device = current.device_name
+    if name == "numpy":
+        if device is not None and str(device) != "cpu":
+            raise ValueError(
+                f"backend='numpy' has no device {device!r}. Use backend='torch' or 'cupy'."
+            )
+        return Backend("numpy", np, "cpu")
+    if name == "torch":
+        return _torch_backend(device)
+    if name == "cupy":
+        return _cupy_backend(device)
+    return backend_of(import_module(name).empty(0, device=device))
+
+
+def _library_for(device: str, current: str) -> str:
+    """Return the library that serves a device named on its own."""
+    if device == "cpu":
+        return "numpy" if current == "cupy" else current
+    if current != "numpy":
+        return current
+    if not device.startswith("cuda"):
+        return "torch"
+    reasons = []
+    for name in ("torch", "cupy"):
+        try:
+            return choose_backend(name, device).name
+        except (ImportError, RuntimeError) as error:
+            reasons.append(str(error))
+    raise RuntimeError(f"device={device!r} needs PyTorch or CuPy and a GPU. " + " ".join(reasons))
+
+
+def _torch_backend(device: Any) -> Backend:
+    import torch
+
+    try:
+        return backend_of(torch.empty(0, device="cpu" if device is None else device))
+    except (AssertionError, RuntimeError, ImportError) as error:
+        cause = str(error).splitlines()[0].rstrip(".")
+        raise RuntimeError(
+            f"PyTorch cannot use device={device!r}: {cause}. "
+            "Install a PyTorch build for that device, or pass device='cpu'."
+        ) from error
+
+
+def _cupy_backend(device: Any) -> Backend:
+    import cupy
+
+    if not isinstance(device, cupy.cuda.Device):
+        kind, _, number = str("cuda" if device is None else device).partition(":")
+        if kind != "cuda":
+            raise ValueError(f"backend='cupy' runs on 'cuda' or 'cuda:N', not on {device!r}.")
+        device = int(number) if number else None
+    try:
+        with cupy.cuda.Device(device):
+            return backend_of(cupy.empty(1))
+    except RuntimeError as error:
+        raise RuntimeError(
+            f"CuPy cannot use the GPU: {error}. Install an NVIDIA driver, or use backend='numpy'."
+        ) from error

@@ -1,0 +1,81 @@
+"""Operations that the array API lacks or makes slow. Each ends in a standard fallback."""
+
+from collections.abc import Sequence
+
+import array_api_compat as compat
+import numpy as np
+
+from .arrays import Array, device_of, indices, is_numpy, namespace
+
+
+def _is_mainstream(array: Array) -> bool:
+    return is_numpy(array) or compat.is_torch_array(array) or compat.is_cupy_array(array)
+
+
+def clamp(array: Array, low: float | None = None, high: float | None = None) -> Array:
+    """Clip to scalar bounds. (The wrapper's `clip` masks and synchronises on CuPy.)"""
+    if _is_mainstream(array):
+        return array.clip(low, high)
+    return namespace(array).clip(array, low, high)
+
+
+def contract(a: Array, b: Array) -> Array:
+    """Return the sum over the first axis of `a * b`."""
+    if is_numpy(a):
+        return np.einsum("k...,k...->...", a, b)
+    return namespace(a).sum(a * b, axis=0)
+
+
+def gather(array: Array, index: Array, axis: int = -1) -> Array:
+    """Like `take`, for a non-negative index of any shape."""
+    if is_numpy(array):
+        return array.take(index, axis=axis, mode="clip")  # "raise" is buffered, so slower
+    xp, axis = namespace(array), axis % array.ndim
+    if _is_mainstream(array):
+        return array[(slice(None),) * axis + (index,)]
+    taken = xp.take(array, xp.reshape(index, (-1,)), axis=axis)
+    return xp.reshape(taken, (*array.shape[:axis], *index.shape, *array.shape[axis + 1 :]))
+
+
+def put(array: Array, index: Array, values: Array) -> None:
+    """Do `array[..., index] = values`."""
+    if _is_mainstream(array):
+        array[..., index] = values
+    elif index.shape[0]:
+        xp = namespace(array)
+        order, slots = xp.argsort(index), xp.arange(array.shape[-1], device=device_of(array))
+        found = xp.searchsorted(xp.take(index, order), slots)
+        source = xp.take(order, clamp(found, high=index.shape[0] - 1))
+        array[...] = xp.where(xp.take(index, source) == slots, gather(values, source), array)
+
+
+def split_at(keys: Array, position: int) -> Array:
+    """Return an order of the last axis that puts the `position` smallest keys first."""
+    if is_numpy(keys):
+        return np.argpartition(keys, position, axis=-1)
+    return namespace(keys).argsort(keys, axis=-1, stable=False)
+
+
+def kth_smallest(values: Array, ranks: Sequence[int]) -> Array:
+    """Return (ranks, ...) order statistics of the last axis. `values` may be reordered.
+
+    Ranks count from 0 and ascend.
+    """
+    xp, count = namespace(values), values.shape[-1]
+    if ranks[0] == 0:
+        least = xp.min(values, axis=-1)[None, ...]
+        return xp.concat([least, kth_smallest(values, ranks[1:])]) if ranks[1:] else least
+    first, last = ranks[0], ranks[-1]
+    if first == count - 1:
+        return xp.max(values, axis=-1)[None, ...]
+    if last - first <= 1 and is_numpy(values):
+        values.partition(last, axis=-1)  # vectorised for one rank only
+        before = [values[..., :last].max(axis=-1)] if first < last else []
+        return np.stack([*before, values[..., last]])
+    if last - first <= 1 and compat.is_torch_array(values):
+        from_top = count - first < last
+        side = values.topk(count - first if from_top else last + 1, largest=from_top, sorted=False)
+        found = side.values.topk(len(ranks), largest=not from_top).values.movedim(-1, 0)
+        return found if from_top else found.flip(0)
+    ordered = xp.sort(values, axis=-1, stable=False)
+    return xp.moveaxis(gather(ordered, indices(ranks, values)), -1, 0)

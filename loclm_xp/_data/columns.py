@@ -1,0 +1,141 @@
+"""One column of any library, read as numbers or as labels."""
+
+import datetime as dt
+from collections.abc import Hashable
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from .._backend import Array, is_array, is_numpy, namespace, to_numpy
+
+Label: TypeAlias = str | bool | int | float
+# Dates, times and durations are numbers of days, but they do not mix with other numbers.
+Unit: TypeAlias = Literal["number", "date", "time", "duration"]
+
+_DAY = np.timedelta64(1, "D")
+
+
+@dataclass(frozen=True)
+class Numbers:
+    values: Array  # (n,) of any library, NaN where missing
+    unit: Unit = "number"
+
+
+@dataclass(frozen=True)
+class Labels:
+    codes: np.ndarray  # (n,) positions in `labels`, -1 where missing
+    labels: list[Label]  # in the order that levels take
+    is_text: bool = False  # as opposed to declared categories or booleans
+
+
+Column: TypeAlias = Numbers | Labels
+
+
+def read_column(raw: Any, name: Hashable) -> Column:
+    """Read a 1-D array or a narwhals Series."""
+    if not is_array(raw):
+        return _read_series(raw, name)
+    if not is_numpy(raw) and namespace(raw).isdtype(raw.dtype, ("integral", "real floating")):
+        return Numbers(raw)
+    if isinstance(raw, np.ma.MaskedArray):
+        filler = np.array("NaT", raw.dtype) if raw.dtype.kind in "mM" else None
+        raw = np.where(np.ma.getmaskarray(raw), filler, raw.data)  # type: ignore[arg-type]
+    values = to_numpy(raw)
+    match values.dtype.kind:
+        case "f" | "i" | "u":
+            return Numbers(values)
+        case "b":
+            return Labels(values.astype(np.intp), [False, True])
+        case "M":
+            return Numbers((values - np.datetime64(0, "D")) / _DAY, "date")
+        case "m":
+            return Numbers(values / _DAY, "duration")
+        case "c":
+            raise TypeError(f"Column {name!r} is complex. Pass its two parts as two columns.")
+    return _read_objects(values.astype(object), name)
+
+
+def as_labels(column: Column) -> Labels:
+    """Return a column as a factor, whatever it holds."""
+    if isinstance(column, Labels):
+        return column
+    values = to_numpy(column.values)
+    distinct, codes = np.unique(values, return_inverse=True)
+    labels = [
+        _number_label(value, column.unit) for value in distinct[distinct == distinct].tolist()
+    ]
+    return Labels(np.where(values == values, codes, -1), labels)
+
+
+def _number_label(value: float, unit: Unit) -> Label:
+    if unit == "number":
+        return int(value) if float(value).is_integer() else value
+    span = dt.timedelta(milliseconds=round(value * 86_400_000))
+    if unit == "date":
+        return str(dt.datetime(1970, 1, 1) + span).removesuffix(" 00:00:00")
+    return str(span)
+
+
+def _read_series(series: Any, name: Hashable) -> Column:
+    import narwhals.stable.v2 as nw
+
+    values = series.to_numpy()
+    if series.dtype not in (nw.Categorical, nw.Enum):
+        return read_column(values, name)
+    # pyarrow gives a null in a dictionary column some other row's value.
+    values = np.where(series.is_null().to_numpy(), None, values.astype(object))  # type: ignore[call-overload]
+    found = as_labels(_read_objects(values, name))
+    if series.dtype == nw.Categorical and series.implementation.is_polars():
+        return Labels(found.codes, found.labels)  # unlike its Enum, it has no order of its own
+    if series.dtype == nw.Enum:
+        declared = np.fromiter(series.dtype.categories, object)
+    else:
+        declared = series.cat.get_categories().to_numpy()
+    order = as_labels(read_column(declared, name))
+    labels = [order.labels[code] for code in dict.fromkeys(order.codes.tolist()) if code >= 0]
+    return Labels(recode(found, labels), labels)
+
+
+def recode(column: Labels, levels: list[Label] | tuple[Label, ...]) -> np.ndarray:
+    """Return each row's position among `levels`: -1 where missing, -2 where it is not there."""
+    position = {level: code for code, level in enumerate(levels)}
+    return np.array([*(position.get(label, -2) for label in column.labels), -1])[column.codes]
+
+
+def _read_objects(values: np.ndarray, name: Hashable) -> Column:
+    import pandas as pd
+
+    try:
+        codes, distinct = pd.factorize(values)
+    except TypeError as error:
+        raise TypeError(
+            f"Column {name!r} holds nested values ({error}). Give each its own column."
+        ) from None
+    kinds = {type(value) for value in distinct}
+
+    def all_are(*classes: type) -> bool:
+        return all(issubclass(kind, classes) for kind in kinds)
+
+    def numbers(days: Any, unit: Unit) -> Numbers:
+        return Numbers(np.append(np.asarray(days, np.float64), np.nan)[codes], unit)
+
+    is_boolean = bool(kinds) and all_are(bool, np.bool_)
+    if all_are(dt.timedelta, np.timedelta64) and kinds:
+        return numbers(pd.to_timedelta(distinct).to_numpy() / _DAY, "duration")
+    if all_are(Real, Decimal) and not is_boolean:
+        return numbers(distinct, "number")
+    if all_are(dt.date, np.datetime64, pd.Period):
+        stamps = [value.start_time if isinstance(value, pd.Period) else value for value in distinct]
+        instants = pd.to_datetime(stamps, utc=True).tz_localize(None).to_numpy()
+        return numbers((instants - np.datetime64(0, "D")) / _DAY, "date")
+    if all_are(dt.time):
+        since = [
+            dt.datetime.combine(dt.date.min, time, None) - dt.datetime.min for time in distinct
+        ]
+        return numbers([span / dt.timedelta(1) for span in since], "time")
+    labels: list[Any] = [bool(value) if is_boolean else str(value) for value in distinct]
+    found, ordered = Labels(codes, labels), sorted(set(labels))
+    return Labels(recode(found, ordered), ordered, is_text=not is_boolean)

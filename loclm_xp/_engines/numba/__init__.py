@@ -1,0 +1,1 @@
+"""Compiled CPU engines: `pairs` visits every candidate pair, `running` sweeps along a line."""

@@ -1,0 +1,51 @@
+"""The engine that visits every candidate pair: it shapes the arrays for the compiled loops."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..._backend import Array
+from ..._core.kernels import inverse_square
+from ..base import Engine, Features, Sums, Weighting
+from . import select, sums
+from .simd import VECTOR_BYTES
+
+
+def kth_distances(queries: Array, rows: Array, ranks: Sequence[int]) -> Array:
+    found = np.empty((len(ranks), *queries.shape[1:]), queries.dtype)
+    missing = VECTOR_BYTES // rows.itemsize - rows.shape[2]
+    if missing > 0:
+        rows = np.concat([rows, np.full((*rows.shape[:2], missing), np.inf, rows.dtype)], axis=2)
+    select.kth_squared(plain(queries), plain(rows), np.array(ranks), found)
+    return np.sqrt(found)
+
+
+def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: Features) -> Sums:
+    kernel, radius, nearest, power = weighting
+    count, info = queries.shape[2], np.finfo(queries.dtype)
+    least, sharpness = nearest**2, inverse_square(radius)
+    limit = least * (1 + 4 * info.eps) + kernel.edge / sharpness
+    scale = (
+        np.minimum(sharpness ** (kernel.order / 2), info.max) if kernel.compact else -sharpness / 2
+    )
+    padded = count + -count % (VECTOR_BYTES // queries.itemsize)
+
+    def pad(array: Array) -> Array:
+        return (
+            array.take(np.arange(padded), axis=-1, mode="clip") if padded > count else plain(array)
+        )
+
+    out = np.empty((features.left.size, *radius.shape[:2], padded), queries.dtype)
+    sums.weighted_sums(
+        *(pad(queries), plain(rows), pad(limit), pad(scale), pad(least), kernel.order, power),
+        *(plain(features.terms), plain(features.prior), features.left, features.right, out),
+    )
+    return Sums(out[..., :count], out[..., :count])
+
+
+def plain(array: Array) -> Array:
+    """Return a contiguous, writable array: each other kind would be compiled for anew."""
+    return np.require(array, requirements="CW")
+
+
+ENGINE = Engine("numba", kth_distances, weighted_sums, group=8, plain_differences=True)

@@ -1,0 +1,123 @@
+"""The method, one query at a time, as plainly as it can be written. It shares no library code."""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+
+class Reference:
+    """Local least squares on numeric columns `x` (n, d) and integer-coded `factors` (n, f)."""
+
+    def __init__(
+        self, x, y, factors=None, *, span=None, neighbors=None, tau=None, kernel=None, degree=1,
+        weights=None, scale=True, distance_on=None, regress_on=None,
+    ):  # fmt: skip
+        self.y = np.asarray(y, float)
+        x = np.asarray(x, float).reshape(len(self.y), -1)
+        self.levels = [] if factors is None else [np.unique(f)[1:] for f in factors.T]
+        self.x = self.design(x, factors)
+        self.numeric = x.shape[1]
+        self.unit = np.ones(self.x.shape[1])
+        if tau is not None or scale:
+            self.unit[: self.numeric] = x.std(axis=0, ddof=1) if tau is None else tau
+        every = list(range(self.x.shape[1]))
+        self.distance_on = every if distance_on is None else distance_on
+        self.regress_on = every if regress_on is None else regress_on
+        self.prior = np.ones(len(x)) if weights is None else np.asarray(weights, float)
+        self.span, self.neighbors, self.tau, self.degree = span, neighbors, tau, degree
+        self.kernel = kernel or ("tricube" if tau is None else "gaussian")
+        everywhere = self.terms(self.x[self.prior > 0] - np.median(self.x, axis=0))
+        self.coefficients = everywhere.shape[1]
+        self.kept = independent(everywhere / np.linalg.norm(everywhere, axis=1, keepdims=True))
+
+    def design(self, x, factors):
+        dummies = (
+            [f[:, None] == levels for f, levels in zip(factors.T, self.levels, strict=True)]
+            if self.levels
+            else []
+        )
+        return np.hstack([x, *dummies])
+
+    def terms(self, offsets):
+        z = offsets / self.unit
+        columns = [np.ones(len(z))]
+        if self.degree >= 1:
+            columns += [z[:, j] for j in self.regress_on]
+        if self.degree == 2:
+            numeric = [j for j in self.regress_on if j < self.numeric]
+            columns += [z[:, i] * z[:, j] for i, j in combinations_with_replacement(numeric, 2)]
+        return np.column_stack(columns)
+
+    def radius(self, d):
+        if self.tau is not None:
+            return 1.0
+        if self.neighbors is not None:
+            return np.sort(d)[min(self.neighbors, len(d)) - 1]
+        span = 0.75 if self.span is None else self.span
+        span = span if span > 1 else max(span, (self.coefficients + 1) / len(d))
+        return np.inf if np.isinf(span) else np.quantile(d, span) if span <= 1 else span * d.max()
+
+    def kernel_weights(self, d, h):
+        with np.errstate(all="ignore"):
+            u = np.where(d == 0, 0, d / h)
+            weights = {
+                "tricube": np.where(u < 1, (1 - u**3) ** 3, 0),
+                "bisquare": np.where(u < 1, (1 - u**2) ** 2, 0),
+                "gaussian": np.exp((u.min() ** 2 - u**2) / 2),
+            }[self.kernel]
+        return np.where(weights < 1e-12, 0, weights)
+
+    def smoother_row(self, query, without=None):
+        """Return l such that the fit at a design row is l @ y."""
+        d = np.linalg.norm(((self.x - query) / self.unit)[:, self.distance_on], axis=1)
+        h = self.radius(d)
+        while True:
+            w = self.kernel_weights(d, h) * self.prior
+            if without is not None:
+                w[without] = 0
+            origin = self.x[np.argmax(w)]
+            rows = self.terms(self.x - origin)[:, self.kept] * np.sqrt(w)[:, None]
+            target = self.terms(query[None] - origin)[0, self.kept]
+            kept = independent(rows)
+            if kept and (np.isinf(h) or is_estimable(rows, target, kept)):
+                norms = np.linalg.norm(rows[:, kept], axis=0)
+                q, r = np.linalg.qr(rows[:, kept] / norms)
+                return (q @ np.linalg.solve(r.T, target[kept] / norms)) * np.sqrt(w)
+            h = 2 * (h or d[d > 0].min(initial=np.inf))
+            h = np.inf if h > 2 * d.max() else h
+
+    def smoother(self, x=None, factors=None):
+        queries = self.x if x is None else self.design(np.reshape(x, (len(x), -1)), factors)
+        return np.array([self.smoother_row(query) for query in queries])
+
+    def predict(self, x=None, factors=None):
+        mean = self.y.mean(axis=0)
+        return self.smoother(x, factors) @ (self.y - mean) + mean
+
+    def loo_residuals(self):
+        y = self.y - self.y.mean(axis=0)
+        return y - np.array([self.smoother_row(q, without=i) for i, q in enumerate(self.x)]) @ y
+
+
+def regression(columns, response):
+    norms = np.linalg.norm(columns, axis=0)
+    return np.linalg.lstsq(columns / norms, response, rcond=1e-15)[0] / norms
+
+
+def independent(matrix):
+    """Return the columns that do not depend on earlier ones, as R's lm judges it."""
+    kept = []
+    for j, column in enumerate(matrix.T):
+        rest = column - matrix[:, kept] @ regression(matrix[:, kept], column) if kept else column
+        if np.linalg.norm(rest) > 1e-7 * np.linalg.norm(column):
+            kept.append(j)
+    return kept
+
+
+def is_estimable(rows, target, kept):
+    for j in set(range(rows.shape[1])) - set(kept):
+        relation = regression(rows[:, kept], rows[:, j])
+        size = abs(target[j]) + np.linalg.norm(rows[:, j]) / np.linalg.norm(rows[:, 0])
+        if abs(target[j] - relation @ target[kept]) > 1e-6 * size:
+            return False
+    return True
