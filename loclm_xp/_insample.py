@@ -8,7 +8,7 @@ from ._core.model import Estimates, Request
 from ._core.radius import Rule
 from ._smoother import Smoother
 
-_HAT_NEAR_ONE = 0.99
+_HAT_NEAR_ONE = 0.8  # beyond it, dividing by 1 - hat would magnify rounding too much
 
 
 class InSample:

@@ -1,6 +1,6 @@
 """The careful way: plain differences about the heaviest row, QR, and the rule for widening."""
 
-from .._backend import Array, contract, gather, kth_smallest, namespace
+from .._backend import Array, contract, device_of, gather, kth_smallest, namespace, split_at
 from .._rounding import same_but_for_rounding
 from .cells import Cells
 from .dependence import rank_tolerance
@@ -36,12 +36,12 @@ def careful_fits(
         own = cells.layout.row_numbers(cells.leaves) == gather(request.left_out, cells.queries)
         weights = xp.where(own, 0.0, weights)
 
-    x = xp.broadcast_to(rows.x, (rows.x.shape[0], *weights.shape))
+    x, y, kernel, weights = _weighted_rows(weights, rows.x, rows.y, kernel)
     heaviest = xp.argmax(weights, axis=1, keepdims=True)[None, ...]
     origin = xp.take_along_axis(x, xp.broadcast_to(heaviest, queries.shape), axis=2)
-    root = xp.sqrt(weights)
-    columns, tolerance = model.terms.at(x - origin) * root, rank_tolerance(root)
-    triangle, norms = orthogonalise(columns, rows.y * root, tolerance)
+    root, tolerance = xp.sqrt(weights), rank_tolerance(weights)
+    factors = orthogonalise(model.terms.at(x - origin) * root, y * root, tolerance)
+    triangle, norms = factors.triangle, factors.norms
     targets = request.targets(model.terms, queries[..., 0], (queries - origin)[..., 0])
     solution = solve(triangle, targets)
 
@@ -53,14 +53,27 @@ def careful_fits(
     values = xp.where(undetermined[:, None, :], xp.nan, solution.values)
     variance = None
     if request.variance:
-        smoother = xp.permute_dims(solution.duals, (2, 1, 0)) @ xp.permute_dims(columns, (1, 0, 2))
-        variance = xp.sum(smoother**2 * kernel[:, None, :], axis=2).T
+        variance = xp.sum(factors.smoother(solution) ** 2 * kernel[..., None], axis=1).T
     estimates = Estimates(values, solution.leverage[0, :], variance)
     planes = Planes(
         queries, origin, radius[:, None], solution.coefficients, solution.duals[:, 0, :]
     )
     solved = Solved(accepted, estimates, planes if request.planes else None)
     return solved, _widen(model, radius, squared, real)
+
+
+def _weighted_rows(weights: Array, *arrays: Array) -> list[Array]:
+    """Return the arrays (..., C or 1, N), then the weights, cut down to the rows with weight."""
+    xp, (cells, rows) = namespace(weights), weights.shape
+    most = max(1, int(xp.max(xp.count_nonzero(weights, axis=1))))
+    if 2 * most > rows:
+        return [xp.broadcast_to(a, (*a.shape[:-2], cells, rows)) for a in (*arrays, weights)]
+    picks = split_at(-weights, most)[:, :most]
+    starts = xp.arange(cells, device=device_of(picks))[:, None] * rows
+    return [
+        gather(xp.reshape(a, (*a.shape[:-2], -1)), picks + starts[: a.shape[-2], :])
+        for a in (*arrays, weights)
+    ]
 
 
 def _snap(queries: Array, x: Array) -> Array:

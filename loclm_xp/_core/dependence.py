@@ -56,7 +56,7 @@ def _factor(terms: Array) -> Triangle:
     # Rows of equal length have the same rank, and no huge row can hide the others.
     xp = namespace(terms)
     rows = (terms / xp.sqrt(clamp(contract(terms, terms), 1.0)))[:, None, :]
-    return orthogonalise(rows, rows[:0, ...], rank_tolerance(terms))[0]
+    return orthogonalise(rows, rows[:0, ...], rank_tolerance(terms)).triangle
 
 
 def rank_tolerance(like: Array) -> float:

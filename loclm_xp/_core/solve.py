@@ -26,6 +26,22 @@ class Solution(NamedTuple):
     gaps: Array  # (P, K, q): c minus its regression on the columns before
 
 
+class Orthogonal(NamedTuple):
+    """A factorisation of the weighted rows themselves."""
+
+    triangle: Triangle
+    norms: Array  # (P, q), of the columns
+    basis: Array  # (q, N, r), orthonormal
+    remainders: Array  # (r, P, q): each column minus its regression on those before, in the basis
+
+    def smoother(self, solution: Solution) -> Array:
+        """Return (q, N, K): each row's share in each target, over the root of its weight."""
+        xp = namespace(self.basis)
+        steps = solution.gaps * self.triangle.inverse[:, None, :]
+        remainders = xp.permute_dims(self.remainders, (2, 0, 1))
+        return self.basis @ (remainders @ xp.permute_dims(steps, (2, 0, 1)))
+
+
 def eliminate(system: Array, floor: Array) -> Triangle:
     """Factor [X'WX, X'Wy] (P, P + t, q) in place, leaving out pivots up to `floor` (P, q)."""
     xp = namespace(system)
@@ -41,11 +57,10 @@ def eliminate(system: Array, floor: Array) -> Triangle:
     return Triangle(system, inverse)
 
 
-def orthogonalise(columns: Array, responses: Array, tolerance: float) -> tuple[Triangle, Array]:
+def orthogonalise(columns: Array, responses: Array, tolerance: float) -> Orthogonal:
     """Factor weighted rows, columns (P, q, N) and responses (t, q, N), without squaring them.
 
     A column is left out if the earlier ones explain it to `tolerance` of its norm.
-    Also returns the norms (P, q).
     """
     xp, count = namespace(columns), columns.shape[0]
     basis, r = xp.linalg.qr(xp.permute_dims(columns, (1, 2, 0)))
@@ -61,8 +76,9 @@ def orthogonalise(columns: Array, responses: Array, tolerance: float) -> tuple[T
         dots = contract(small[:top, j:, :], column)
         inverse[j, :] = xp.where(dots[0, :] > tolerance**2 * squares[j, :], 1 / dots[0, :], 0.0)
         upper[j, j:, :] = dots * inverse[j, :]
-        small[:top, j:, :] -= column * upper[j, j:, :]
-    return Triangle(upper, inverse), xp.sqrt(squares)
+        if j + 1 < small.shape[1]:
+            small[:top, j + 1 :, :] -= column * upper[j, j + 1 :, :]
+    return Orthogonal(Triangle(upper, inverse), xp.sqrt(squares), basis, small[:, :count, :])
 
 
 def solve(triangle: Triangle, targets: Array) -> Solution:

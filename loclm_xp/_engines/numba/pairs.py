@@ -13,9 +13,6 @@ from .simd import VECTOR_BYTES
 
 def kth_distances(queries: Array, rows: Array, ranks: Sequence[int]) -> Array:
     found = np.empty((len(ranks), *queries.shape[1:]), queries.dtype)
-    missing = VECTOR_BYTES // rows.itemsize - rows.shape[2]
-    if missing > 0:
-        rows = np.concat([rows, np.full((*rows.shape[:2], missing), np.inf, rows.dtype)], axis=2)
     select.kth_squared(plain(queries), plain(rows), np.array(ranks), found)
     return np.sqrt(found)
 
@@ -36,8 +33,9 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
         )
 
     out = np.empty((features.left.size, *radius.shape[:2], padded), queries.dtype)
+    per_query = (limit, limit.max(axis=0), radius.min(axis=0) ** 2, scale, least)
     sums.weighted_sums(
-        *(pad(queries), plain(rows), pad(limit), pad(scale), pad(least), kernel.order, power),
+        *(pad(queries), plain(rows), *map(pad, per_query), kernel.order, power),
         *(plain(features.terms), plain(features.prior), features.left, features.right, out),
     )
     return Sums(out[..., :count], out[..., :count])

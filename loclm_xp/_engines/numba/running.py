@@ -14,10 +14,9 @@ import numpy as np
 
 from ..._backend import Array
 from ..base import Engine, Features, Sums, Weighting
-from .compiling import compiled, inline
+from .compiling import aligned, compiled, inline
 from .pairs import plain
 from .simd import absolute, lanes, load, store, zeros
-from .sums import aligned
 
 _CANCELLATION = 200.0  # allowed ratio of shadow to sum, for each power of the kernel
 _RUN = 64  # rows added up apart before they join a sum, so that rounding does not pile up

@@ -1,15 +1,15 @@
 """The k-th smallest distance, by counting.
 
-Each squared distance is kept as the bits of its float32 rounding. These keys are ordered as the
-distances are, and quick to count. A few counts bracket a rank, starting from the answer for the
-query before, and only the handful of rows inside the bracket are looked at in full precision.
+Squared distances are first taken in float32, whose bits make keys that are quick to count. A few
+counts bracket a rank, starting from the answer for the query before. The bracket is then widened
+by what float32 can have lost, and the handful of rows inside it are looked at in full precision.
 """
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ..._backend import Array
-from .compiling import compiled, inline
+from .compiling import aligned, compiled, inline
 from .simd import in_range, lanes, load, spread, store, zeros
 
 _BATCH = 4  # queries that share each load of the rows
@@ -20,50 +20,72 @@ _INFINITY = 0x7F800000  # the key of an infinite distance
 
 @compiled
 def kth_squared(queries: Array, rows: Array, ranks: Array, found: Array) -> None:
-    """Fill found (ranks, C, Q) from queries (d, C, Q) and rows (d, C, N), N >= one vector."""
-    _, cells, count = queries.shape
+    """Fill found (ranks, C, Q) from queries (d, C, Q) and rows (d, C, N)."""
+    columns, cells, count = queries.shape
     size = rows.shape[2]
-    rounded = np.full((_BATCH, size + -size % _RUN), np.nan, np.float32)  # NaN's key is largest
-    keys = rounded.view(np.int32)
-    inside = np.empty(size, rows.dtype)
+    runs = -(-size // _RUN)
+    coarse_rows = aligned((runs, columns, _RUN), np.float32)
+    coarse_queries = np.empty((columns, _BATCH), np.float32)
+    squared = aligned((1, _BATCH, runs * _RUN), np.float32)
+    keys, inside = squared.view(np.int32), np.empty(size, rows.dtype)
     guesses = np.full(ranks.size, -1, np.int64)
     slopes = np.full(ranks.size, 2.0**24 / size)  # keys per rank
     few = _FEW + size // 1024
     for cell in range(cells):
+        for column in range(columns):
+            for row in range(np.uintp(size)):
+                coarse_rows[row // np.uintp(_RUN), column, row % np.uintp(_RUN)] = rows[column, cell, row]
         for first in range(0, count, _BATCH):
-            _round_distances(queries, rows, cell, first, rounded)
+            for column in range(columns):
+                for i in range(_BATCH):
+                    coarse_queries[column, i] = queries[column, cell, min(first + i, count - 1)]
+            _coarse_distances(coarse_queries, coarse_rows, squared)
             for query in range(first, min(first + _BATCH, count)):
-                own = keys[query - first]
-                below = upto = 0
+                own = keys[0, query - first]
+                own[size:] = _INFINITY + 1
+                offset = 0.0
+                for column in range(columns):
+                    offset += queries[column, cell, query] ** 2
+                skipped = taken = upto = 0
                 for r in range(ranks.size):
-                    rank = ranks[r]
-                    if rank >= upto:
-                        low, high, below, upto = _bracket(own, size, rank, few, guesses, slopes, r)
-                        _collect(own, low, high, queries, rows, cell, query, inside)
-                    found[r, cell, query] = _select(inside, upto - below, rank - below)
+                    if ranks[r] >= upto:
+                        low, high, below, upto = _bracket(own, size, ranks[r], few, guesses, slopes, r)
+                        start = _shifted(low, offset, columns, -1.0) if low > 0 else 0
+                        stop = _shifted(high, offset, columns, 1.0)
+                        taken, extra = _collect(own, start, low, stop, queries, rows, cell, query, inside)
+                        skipped = below - extra
+                    found[r, cell, query] = _select(inside, taken, ranks[r] - skipped)
 
 
 @compiled
-def _round_distances(queries: Array, rows: Array, cell: int, first: int, rounded: Array) -> None:
-    last, size, width = queries.shape[2] - 1, rows.shape[2], lanes(rows)
-    second, third, fourth = min(first + 1, last), min(first + 2, last), min(first + 3, last)
-    for start in range(0, size, width):
-        at = min(start, size - width)  # the last vector overlaps the one before
-        a = b = c = d = zeros(rows)
-        for column in range(rows.shape[0]):
-            x = load(rows, (column, cell, at))
-            step = x - spread(queries, (column, cell, first))
-            a += step * step
-            step = x - spread(queries, (column, cell, second))
-            b += step * step
-            step = x - spread(queries, (column, cell, third))
-            c += step * step
-            step = x - spread(queries, (column, cell, fourth))
-            d += step * step
-        store(rounded, (0, at), a)
-        store(rounded, (1, at), b)
-        store(rounded, (2, at), c)
-        store(rounded, (3, at), d)
+def _coarse_distances(queries: Array, rows: Array, squared: Array) -> None:
+    for run in range(rows.shape[0]):
+        for lane in range(0, _RUN, lanes(rows)):
+            a = b = c = d = zeros(rows)
+            for column in range(rows.shape[1]):
+                x = load(rows, (run, column, lane))
+                step = x - spread(queries, (column, 0))
+                a += step * step
+                step = x - spread(queries, (column, 1))
+                b += step * step
+                step = x - spread(queries, (column, 2))
+                c += step * step
+                step = x - spread(queries, (column, 3))
+                d += step * step
+            at = run * _RUN + lane
+            store(squared, (0, 0, at), a)
+            store(squared, (0, 1, at), b)
+            store(squared, (0, 2, at), c)
+            store(squared, (0, 3, at), d)
+
+
+@inline
+def _shifted(key: int, offset: float, columns: int, sign: float) -> int:
+    """Move a key past twice the error of float32, at a query with squared length `offset`."""
+    distance = np.sqrt(np.float64(np.int32(key).view(np.float32)))
+    error = 2.0**-22 * ((columns + 4) * distance + 2 * np.sqrt(offset)) + 1e-18
+    moved = np.float32(max(distance + sign * error, 0.0) ** 2)
+    return min(np.int64(moved.view(np.int32)), _INFINITY) if key < _INFINITY else key
 
 
 @inline
@@ -110,28 +132,26 @@ def _bracket(
 
 @inline
 def _collect(
-    keys: Array,
-    low: int,
-    high: int,
-    queries: Array,
-    rows: Array,
-    cell: int,
-    query: int,
-    inside: Array,
-) -> None:
-    """Write to `inside` the exact squared distances of the rows with keys in (low, high]."""
-    start, width, taken = np.int32(low + 1), np.uint32(high - low), 0
+    keys: Array, start: int, low: int, stop: int, queries: Array, rows: Array, cell: int, query: int, inside: Array
+) -> tuple[int, int]:
+    """Write to `inside` the exact squared distances of the rows with keys from start to stop.
+
+    Return how many there are, and how many of them have keys up to `low`.
+    """
+    taken = extra = 0
     for run in range(0, keys.size, _RUN):
-        hits = in_range(keys, run, start, width)
+        hits = in_range(keys, run, np.int32(start), np.uint32(stop + 1 - start))
         while hits:
-            row = run + trailing_zeros(hits)
+            row = np.uintp(run + trailing_zeros(hits))
             hits &= hits - 1
             total = rows.dtype.type(0)
             for column in range(rows.shape[0]):
                 step = rows[column, cell, row] - queries[column, cell, query]
                 total += step * step
-            inside[taken] = total
+            inside[np.uintp(taken)] = total
             taken += 1
+            extra += keys[row] <= low
+    return taken, extra
 
 
 @inline

@@ -92,12 +92,10 @@ def zeros(_: Any, array: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    """Write a vector from array[index] on, in the array's float type."""
+    """Write a vector from array[index] on."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        value, kind = arguments[2], ir.VectorType(context.get_value_type(array.dtype), vector.lanes)
-        if array.dtype != vector.dtype:
-            value = builder.fptrunc(value, kind)
+        value, kind = arguments[2], arguments[2].type
         pointer = _pointer(context, builder, signature, arguments)
         builder.store(value, builder.bitcast(pointer, kind.as_pointer()), align=1)
 
