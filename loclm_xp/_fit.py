@@ -213,6 +213,9 @@ class Fit:
             return self._surface.estimate(smoother, self._in_sample.request).values[0, ...]
         return self._in_sample.fitted()
 
+    def _loo_predictions(self) -> Array:
+        return self._result(self._in_y_units(self._in_sample.left_out()), self._training.usable)
+
     def _encode(self, newdata: Any) -> Queries:
         return self._training.schema.encode(newdata, self._settings.unseen, self._training.backend)
 

@@ -6,7 +6,8 @@ from typing import Any
 from ._data.training import Roles, Training, read_training
 from ._fit import Fit
 from ._settings import Settings, dtype_name, radius_rule
-from ._tuning import Tuning, compare, fit_at, search
+from ._smoother import Smoother
+from ._tuning import Tuning, compare, fit_with, search
 
 
 def loclm(
@@ -75,7 +76,7 @@ def loclm(
     training, settings = prepare(**locals())
     if isinstance(settings.size, str):
         return search(training, settings, "loo").best
-    return fit_at(training, settings)
+    return fit_with(Smoother(training, settings))
 
 
 def tune(

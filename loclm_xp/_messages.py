@@ -4,6 +4,7 @@ import inspect
 import os
 import warnings
 from collections.abc import Hashable, Iterable
+from contextlib import AbstractContextManager
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
@@ -29,6 +30,11 @@ def warn(message: str) -> None:
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, LoclmWarning, stacklevel=level)
+
+
+def quiet() -> AbstractContextManager[None]:
+    """Return a context in which this package's warnings are not shown."""
+    return warnings.catch_warnings(action="ignore", category=LoclmWarning)
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:

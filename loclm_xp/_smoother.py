@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +12,11 @@ import numpy as np
 from ._backend import Array, gather, host_view, namespace, needs_gradient, to_numpy, untracked
 from ._core.dependence import Dependence
 from ._core.evaluate import Execution, evaluate
+from ._core.gradient import Gradients, gradients
 from ._core.kernels import KERNELS
 from ._core.model import Estimates, Model, Request
 from ._core.radius import Rule
-from ._core.terms import Terms
+from ._core.terms import Terms, select
 from ._data.training import Training
 from ._engines import check_engine
 from ._settings import Settings, tau_by_variable
@@ -44,10 +45,9 @@ class Smoother:
         center, scale = _center_and_scale(untracked(y))
         self.y = (y - center) / scale
         self.y_center, self.y_scale = center * y_unit, scale * y_unit
-        self.weights = (
-            xp.ones_like(x[:1, :]) if training.weights is None else training.weights[None, :]
-        )
-        self.weight_unit = xp.mean(untracked(self.weights))
+        weights = xp.ones_like(x[0, :]) if training.weights is None else training.weights
+        self.weight_unit = xp.mean(untracked(weights))
+        self.weights = weights[None, :] / self.weight_unit
         self.robustness: Array | None = None
 
         factor_of = tuple(v.position if v.kind == "factor" else None for v in owners) or (None,)
@@ -65,11 +65,10 @@ class Smoother:
     def standardises(self) -> bool:
         return bool(self.settings.scale) and self.settings.rule != "tau"
 
-    @cached_property
+    @property
     def prior(self) -> Array:
         """(R, n): prior times robustness weight, with the former scaled to mean 1."""
-        prior = self.weights / self.weight_unit
-        return prior if self.robustness is None else prior * self.robustness
+        return self.weights if self.robustness is None else self.weights * self.robustness
 
     def design(self) -> Array:
         """Return the design (d, n) as the user sees it."""
@@ -141,14 +140,14 @@ class Smoother:
         """Return the predictions (t, m) for a request, joined to the autograd graph if any."""
         if not self.needs_gradient(request.queries):
             return predictions
-        from ._autograd import attach_gradient
+        from ._autograd import with_gradient
 
-        parts, execution = [], self._quiet_execution()
+        parts, metric = [], self._distance_metric
         for index, (model, _) in enumerate(self.models):
             own = slice(index, index + 1) if len(self.models) > 1 else slice(None)
-            inputs = (self.x, self.y[own], self.prior[index], self.metric, request.queries)
-            plain = self._plain(request, model)
-            parts.append(attach_gradient(predictions[own], inputs, model, plain, execution))
+            inputs = Gradients(self.x, self.y[own], self.prior[index], metric, request.queries)
+            backward = partial(self._backward, model, self._plain(request, model))
+            parts.append(with_gradient(predictions[own], inputs, backward))
         return self.backend.xp.concat(parts)
 
     def breaks_dependence(self, queries: Array) -> Array:
@@ -163,10 +162,11 @@ class Smoother:
     @cached_property
     def models(self) -> list[tuple[Model, Dependence | None]]:
         """The core's view of the rows under each set of weights."""
-        x, y, priors, metric = map(self._for_core, (self.x, self.y, self.prior, self.metric))
+        x, y, priors, metric = map(
+            self._for_core, (self.x, self.y, self.prior, self._distance_metric)
+        )
         xp, kernel, models = namespace(x), KERNELS[self.settings.kernel], []
         distance_on = self.distance_on or (0,)
-        metric = xp.stack([metric[j] for j in distance_on])
         for index in range(priors.shape[0]):
             prior = priors[index, :]
             weighted = x if xp.all(prior > 0) else gather(x, xp.nonzero(prior > 0)[0])
@@ -176,6 +176,10 @@ class Smoother:
             model = Model(x, own, prior, distance_on, metric, terms, kernel, self._orders)
             models.append((model, dependence))
         return models
+
+    @property
+    def _distance_metric(self) -> Array:
+        return select(self.metric, self.distance_on or (0,))
 
     @property
     def _numeric(self) -> Array:
@@ -202,6 +206,16 @@ class Smoother:
         """CPU tensors go through NumPy, unless an engine that runs on tensors is asked for."""
         return host_view(array) if self.settings.engine in ("auto", "numba") else untracked(array)
 
+    def _backward(
+        self, model: Model, request: Request, upstream: Array, wanted: tuple[bool, ...]
+    ) -> tuple[Array, ...]:
+        needs = Gradients(*wanted)
+        geometry = needs.x or needs.metric or needs.queries
+        found = gradients(
+            model, request, self._quiet_execution(), self._for_core(upstream), geometry
+        )
+        return tuple(map(self.backend.move, found))
+
     def _plain(self, request: Request, model: Model) -> Request:
         queries = model.x if request.queries is self.x else self._for_core(request.queries)
         left_out = None if request.left_out is None else self._for_core(request.left_out)
@@ -210,8 +224,7 @@ class Smoother:
     def _changed(self, **changes: Any) -> Self:
         other = copy.copy(self)
         vars(other).update(changes)
-        for cached in ("prior", "models"):
-            vars(other).pop(cached, None)
+        vars(other).pop("models", None)
         return other
 
     def _quiet_execution(self) -> Execution:

@@ -34,9 +34,9 @@ class Tuning:
         return plot_tuning(self, ax)
 
 
-def fit_at(training: Training, settings: Settings) -> Fit:
-    """Return the fit for one value of the radius parameter."""
-    return _finish(_in_sample(Smoother(training, settings), settings.size), settings.size)
+def fit_with(smoother: Smoother) -> Fit:
+    """Return the fit for the one value of the radius parameter in the smoother's settings."""
+    return _finish(_in_sample(smoother, smoother.settings.size), smoother.settings.size)
 
 
 def compare(training: Training, settings: Settings, sizes: Any, criterion: str) -> Tuning:

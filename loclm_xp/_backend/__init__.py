@@ -17,12 +17,14 @@ from .arrays import (
     untracked,
 )
 from .choice import Backend, backend_of, choose_backend
-from .primitives import clamp, contract, gather, kth_smallest, put, split_at
+from .primitives import add_at, argsort, clamp, contract, gather, kth_smallest, put, split_at
 
 __all__ = [
     "Array",
     "Backend",
     "Namespace",
+    "add_at",
+    "argsort",
     "backend_of",
     "block_elements",
     "choose_backend",

@@ -49,6 +49,37 @@ def put(array: Array, index: Array, values: Array) -> None:
         array[...] = xp.where(xp.take(index, source) == slots, gather(values, source), array)
 
 
+def add_at(array: Array, index: Array, values: Array) -> None:
+    """Add values (k, ...) to the columns `index` (...) of a NumPy array or tensor (k, n)."""
+    index, values = index.reshape(-1), values.reshape(values.shape[0], -1)
+    if is_numpy(array):
+        for row, additions in zip(array, values, strict=True):
+            np.add.at(row, index, additions)
+    else:
+        array.index_add_(1, index, values)
+
+
+def argsort(values: Array) -> Array:
+    """Return the order of a 1-D array of floats; ties come in any order."""
+    count = values.shape[0]
+    if not is_numpy(values) or count < 1 << 16 or not np.isfinite(values).all():
+        return namespace(values).argsort(values, stable=False)
+    # NumPy sorts values thrice as fast as it orders them, so each carries its position in its
+    # last bits. The few that then agree in all their other bits are put right afterwards.
+    mask = (1 << count.bit_length()) - 1
+    packed = (values + np.float64(0)).view(np.int64)
+    packed &= ~mask
+    packed |= np.arange(count)
+    packed.view(np.float64).sort()
+    order, doubtful = packed & mask, np.zeros(count, bool)
+    packed -= order
+    doubtful[1:] = packed[1:] == packed[:-1]
+    doubtful[:-1] |= doubtful[1:]
+    some = order[doubtful]
+    order[doubtful] = some[np.argsort(values[some], kind="stable")]
+    return order
+
+
 def split_at(keys: Array, position: int) -> Array:
     """Return an order of the last axis that puts the `position` smallest keys first."""
     if is_numpy(keys):

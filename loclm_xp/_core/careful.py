@@ -4,6 +4,7 @@ from .._backend import Array, contract, device_of, gather, kth_smallest, namespa
 from .._rounding import same_but_for_rounding
 from .cells import Cells
 from .dependence import rank_tolerance
+from .kernels import inverse_square
 from .model import Estimates, Model, Planes, Request, Solved
 from .radius import radii
 from .solve import broken_dependencies, orthogonalise, solve, target_size
@@ -30,7 +31,8 @@ def careful_fits(
             lambda ranks: xp.sqrt(kth_smallest(xp.asarray(reachable, copy=True), ranks)),
             squared[:, 0],
         )[0][0, :]
-    kernel = model.kernel.weights(squared, radius[:, None], xp.min(reachable, axis=1)[:, None])
+    least = xp.min(reachable, axis=1, keepdims=True)
+    kernel = model.kernel.weights(squared, inverse_square(radius)[:, None], least)
     weights = kernel * rows.prior
     if request.left_out is not None:
         own = cells.layout.row_numbers(cells.leaves) == gather(request.left_out, cells.queries)

@@ -59,14 +59,16 @@ def cells_of_all_rows(model: Model, ids: Array, budget: Budget) -> Iterator[Cell
         yield Cells.of_runs(ids, start, clamp(start + size, high=count), size, layout, None)
 
 
-def alike(sizes: Array, chosen: Array | None = None) -> Iterator[tuple[Array, int]]:
+def alike(
+    sizes: Array, chosen: Array | None = None, ratio: float = 1.4
+) -> Iterator[tuple[Array, int]]:
     """Group positions by similar size, so that little is padded. Yields them and their largest."""
     host = to_numpy(sizes)
     order = np.arange(host.size) if chosen is None else np.flatnonzero(to_numpy(chosen))
     order = order[np.argsort(host[order], kind="stable")]
     ascending, start = host[order], 0
     while start < order.size:
-        stop = int(np.searchsorted(ascending, ascending[start] * 1.4 + 4, side="right"))
+        stop = int(np.searchsorted(ascending, ascending[start] * ratio + 4, side="right"))
         yield indices(np.sort(order[start:stop]), sizes), int(ascending[stop - 1])
         start = stop
 

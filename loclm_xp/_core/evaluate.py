@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from .._backend import Array, device_of, full_precision, gather, namespace, put
+from .._backend import Array, argsort, device_of, full_precision, gather, namespace, put
 from .careful import careful_fits
 from .cells import Cells
 from .fast import fast_fits
@@ -142,10 +142,11 @@ def _find_twins(queries: Array) -> _Twins | None:
     key = queries[0, :]
     for column in range(1, columns):  # a collision only leaves some twins unfound
         key = key * 1.324717957244746 + queries[column, :]
-    keys = xp.sort(key, stable=False)
-    if int(xp.count_nonzero(keys[1:] == keys[:-1])) * 8 < count:
+    # Among very many queries, a sample finds the heavy ties that matter most.
+    keys = xp.sort(key[:: 1 + count // (1 << 17)], stable=False)
+    if int(xp.count_nonzero(keys[1:] == keys[:-1])) * 8 < keys.shape[0]:
         return None
-    order = xp.argsort(key, stable=False)
+    order = argsort(key)
     ordered = gather(queries, order)
     first = xp.ones(count, dtype=xp.bool, device=device_of(queries))
     first[1:] = xp.any(ordered[:, 1:] != ordered[:, :-1], axis=0)

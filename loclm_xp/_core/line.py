@@ -1,6 +1,5 @@
 """Cells on a line, where the rows that can have weight are a run of the sorted rows."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -32,12 +31,20 @@ def line_cells(
     fences = np.interp(np.arange(parts.sum() + 1), np.r_[0, parts.cumsum()], fences).astype(int)
     start, stop = fences[:-1], fences[1:]
 
+    low, high = places[start], places[stop - 1]
+    slack = 4 * np.spacing(np.maximum(abs(low), abs(high)))
+    low, high = low - slack, high + slack
     if ranks:
-        margin, reach = ranks[-1] + 1, 0.0
+        # The run of nearest rows moves up by one where a query passes one of these midpoints.
+        length = ranks[-1] + 1
+        turns = (rows[:-length] + rows[length:]) / 2
+        first = np.minimum(np.searchsorted(turns, low), np.searchsorted(rows, low))
+        last = np.maximum(np.searchsorted(turns, high) + length, np.searchsorted(rows, high))
     else:
-        margin, reach = 1, reach * (1 + 1e-9) if math.isfinite(reach) else math.inf
-    first = np.searchsorted(rows, places[start] - reach, side="left") - margin
-    last = np.searchsorted(rows, places[stop - 1] + reach, side="right") + margin
+        first, last = (
+            np.searchsorted(rows, low - reach) - 1,
+            np.searchsorted(rows, high + reach) + 1,
+        )
     first, last = first.clip(0) // leaf, -(-last.clip(max=model.rows) // leaf)
 
     for same_size, size in alike(stop - start):

@@ -75,7 +75,8 @@ class Request:
         value = terms.at(offsets)[:, None, :]
         if not self.slopes:
             return value
-        slopes = terms.slopes_at(offsets)
+        identity = xp.eye(len(terms), dtype=offsets.dtype, device=device_of(offsets))
+        slopes = xp.permute_dims(terms.pull_back(identity[:, :, None], offsets), (1, 0, 2))
         intercept = value - xp.sum(slopes * queries, axis=1, keepdims=True)
         return xp.concat([value, intercept, slopes], axis=1)
 

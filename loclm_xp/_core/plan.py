@@ -97,10 +97,9 @@ class Plan:
         budget = Budget(1, block_elements(model.x), math.inf, width, len(model.terms) ** 2)
         if not self.prune:
             return cells_of_all_rows(model, ids, budget)
-        if radius is None:
-            return pruned_cells(model, request.rules, request.queries, ids, budget, self._leaf)
-        radius = model.xp.where(radius > 0, radius, model.xp.inf)
-        return pruned_cells(model, [Rule()], request.queries, ids, budget, self._leaf, radius)
+        if radius is not None:
+            radius = model.xp.where(radius > 0, radius, model.xp.inf)
+        return pruned_cells(model, request.rules, request.queries, ids, budget, self._leaf, radius)
 
     @property
     def _leaf(self) -> int:

@@ -1,13 +1,16 @@
 """Cells whose candidates are only the rows that can have weight.
 
-Queries and rows each form a tree, and the two are descended together. A node's boxes bound
-every distance to its rows, hence the radius, hence which nodes can matter.
+Queries and rows each form a tree, and the two are descended together. A node's box bounds every
+distance to its rows, hence the radius, hence which nodes can matter.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from .._backend import Array, clamp, device_of, gather, indices
+from .._backend import Array, clamp, device_of, gather, kth_smallest, namespace
 from .cells import Budget, Cells, alike, pieces
 from .model import Model
 from .radius import Rule, radii
@@ -17,6 +20,17 @@ from .tree import Boxes
 _STEP = 2  # levels descended at once
 # Splitting a cell of Q queries pays if it has over 1 + _SPLIT / Q times the rows of one query.
 _SPLIT = 256
+_MANY_NODES = 64  # above the leaves, a group with fewer candidates is never split early
+
+
+class _Lists(NamedTuple):
+    """Groups of queries, each with its candidate nodes."""
+
+    level: int  # of the queries' tree
+    tier: int  # of the rows' tree
+    groups: Array  # (G,)
+    nodes: Array  # (G, K), padded
+    least: Array | None = None  # (G,): the leaves that one query of the group needs
 
 
 def pruned_cells(
@@ -30,7 +44,7 @@ def pruned_cells(
 ) -> Iterator[Cells]:
     """Yield cells for the queries `ids`, which are in spatial order.
 
-    With cells of one query, `radius` may give each a length to add to the rule's.
+    With cells of one query, `radius` may give each one that is wider than the rule's.
     """
     xp, layout = model.xp, leaves_of(model, leaf)
     if ("boxes", leaf) not in model.layouts:
@@ -40,104 +54,130 @@ def pruned_cells(
     tree = model.layouts["boxes", leaf]
     places = model.locate(gather(queries, ids))
     slack = xp.abs(places) * (16 * xp.finfo(places.dtype).eps)  # covers rounding of the places
-    groups = Boxes.pyramid(places - slack, places + slack)
-    search = _Search(model, rules, ids, budget, layout, tree, groups, radius)
-    level = 0 if budget.cell == 1 else len(groups) - 1
-    members = xp.arange(groups[level].count, device=device_of(ids))
-    root = xp.zeros((members.shape[0], 1), dtype=members.dtype, device=device_of(ids))
-    yield from search.refine(level, len(tree) - 1, members, root, None, split=False)
+    boxes = Boxes.pyramid(places - slack, places + slack)
+    level = 0 if budget.cell == 1 else len(boxes) - 1
+    groups = xp.arange(boxes[level].count, device=device_of(ids))
+    root = _Lists(level, len(tree) - 1, groups, xp.zeros_like(groups)[:, None])
+    found = _Search(model, rules, budget, tree, boxes, radius).descend(root, split=False)
+    return _in_blocks(found, ids, budget, layout)
 
 
 @dataclass(frozen=True)
 class _Search:
     model: Model
     rules: Sequence[Rule]
-    ids: Array
     budget: Budget
-    layout: Layout
-    tree: list[Boxes]  # of rows; a tier indexes it
-    groups: list[Boxes]  # of queries; a level indexes it
+    tree: list[Boxes]  # of the rows, by tier
+    boxes: list[Boxes]  # of the queries, by level
     radius: Array | None
 
-    def refine(
-        self, level: int, tier: int, members: Array, nodes: Array, least: Array | None, split: bool
-    ) -> Iterator[Cells]:
-        """Take groups (G,) and their candidate nodes (G, K) one step down."""
-        xp, finer = self.model.xp, max(tier - _STEP, 0)
-        fan = 4**_STEP if split else 2**_STEP
-        slots = xp.arange(members.shape[0], device=device_of(members))
-        for part in pieces(slots, self.budget.elements // (fan * nodes.shape[1])):
-            group, below = gather(members, part), level
+    def descend(self, lists: _Lists, split: bool) -> Iterator[_Lists]:
+        """Take a step down the queries' tree or the rows', and go on to the cells and leaves."""
+        xp, (level, tier, groups, nodes, least) = self.model.xp, lists
+        slots = xp.arange(groups.shape[0], device=device_of(groups))
+        for part in pieces(slots, self.budget.elements // (8 * nodes.shape[1] << _STEP)):
+            some, below, finer = gather(groups, part), level, tier
             if split:
-                below = self._next_level(level)
-                children = self.groups[below].children(group, self.groups[level])
-                exists = children < self.groups[below].count
-                group, part = children[exists], xp.broadcast_to(part[:, None], exists.shape)[exists]
-            candidates = self.tree[finer].children(gather(nodes, part, axis=0), self.tree[tier])
-            candidates = xp.reshape(candidates, (part.shape[0], -1))
-            yield from self._sift(
-                below, finer, group, candidates, None if least is None else gather(least, part)
-            )
+                largest = self.budget.cell.bit_length() - 1
+                below = max(level - _STEP, largest if level > largest else 0)
+                children = self.boxes[below].children(some, self.boxes[level])
+                exists = children < self.boxes[below].count
+                some, part = children[exists], xp.broadcast_to(part[:, None], exists.shape)[exists]
+            candidates = gather(nodes, part, axis=0)
+            if not split:
+                finer = max(tier - _STEP, 0)
+                candidates = self.tree[finer].children(candidates, self.tree[tier])
+                candidates = xp.reshape(candidates, (part.shape[0], -1))
+            inherited = None if least is None else gather(least, part)
+            yield from self._sift(_Lists(below, finer, some, candidates, inherited))
 
-    def _next_level(self, level: int) -> int:
-        largest = self.budget.cell.bit_length() - 1
-        return max(level - _STEP, largest if level > largest else 0)
-
-    def _sift(
-        self, level: int, tier: int, members: Array, nodes: Array, least: Array | None
-    ) -> Iterator[Cells]:
-        """Drop the nodes that cannot matter, then emit each group or refine it."""
-        xp, size, tree = self.model.xp, self.groups[level].size, self.tree[tier]
-        needed = self._needed(level, tree, members, nodes)
+    def _sift(self, lists: _Lists) -> Iterator[_Lists]:
+        """Drop the nodes that cannot matter, then yield each group or take it further."""
+        xp, (level, tier, groups, nodes, least) = self.model.xp, lists
+        size, tree = 1 << level, self.tree[tier]
+        needed = self._needed(level, tree, groups, nodes)
         counts = xp.count_nonzero(needed, axis=1)
-        split = xp.full(counts.shape, size > self.budget.cell, device=device_of(counts))
-        if tier == 0 and 1 < size <= self.budget.cell:
+        if size > self.budget.cell:
+            split = counts >= (_MANY_NODES // 4 if tier else 0)
+        elif size == 1 or (tier and nodes.shape[1] <= _MANY_NODES):
+            split = counts < 0
+        else:
             if least is None:
-                middle = clamp(members * size + size // 2, high=self.ids.shape[0] - 1)
+                middle = clamp(groups * size + size // 2, high=self.boxes[0].count - 1)
                 least = xp.count_nonzero(self._needed(0, tree, middle, nodes), axis=1)
             split = counts * size > least * (size + _SPLIT)
-        nodes = xp.sort(xp.where(needed, nodes, tree.count), axis=1, stable=False)
-        for splitting in (False, True):
-            for chosen, width in alike(counts, split if splitting else ~split):
-                group = gather(members, chosen)
-                kept = gather(nodes[:, : max(width, 1)], chosen, axis=0)
-                if splitting or tier:
-                    inherited = None if least is None else gather(least, chosen)
-                    yield from self.refine(level, tier, group, kept, inherited, splitting)
-                else:
-                    yield from self._emit(size, group, kept)
+            if tier:
+                split, least = split & (counts > 4 * least) & (counts > _MANY_NODES), None
 
-    def _needed(self, level: int, tree: Boxes, members: Array, nodes: Array) -> Array:
+        survivors, starts = nodes[needed], xp.cumulative_sum(counts) - counts
+        for splitting in (False, True):
+            done = not splitting and not tier
+            for chosen, width in alike(counts, split if splitting else ~split, 1.25 if done else 2):
+                slots = xp.arange(max(width, 1), device=device_of(nodes))
+                real = slots < gather(counts, chosen)[:, None]
+                source = xp.where(real, gather(starts, chosen)[:, None] + slots, survivors.shape[0])
+                kept = gather(xp.concat([survivors, xp.full_like(slots[:1], tree.count)]), source)
+                inherited = None if least is None else gather(least, chosen)
+                smaller = _Lists(level, tier, gather(groups, chosen), kept, inherited)
+                yield from [smaller] if done else self.descend(smaller, splitting)
+
+    def _needed(self, level: int, tree: Boxes, groups: Array, nodes: Array) -> Array:
         """Return which nodes (G, K) may hold a row that some query of the group needs."""
-        xp, boxes, kernel = self.model.xp, self.groups[level], self.model.kernel
-        near, far = tree.distances(nodes, gather(boxes.low, members), gather(boxes.high, members))
-        bounds = []
+        xp, boxes, kernel = self.model.xp, self.boxes[level], self.model.kernel
+        near, far = tree.distances(nodes, gather(boxes.low, groups), gather(boxes.high, groups))
+        reach = xp.zeros_like(near[:, 0])
 
         def upper_bounds(ranks: list[int]) -> Array:
             # Any j + 1 full nodes hold the rows up to rank j * size.
+            nonlocal reach
             full = xp.where(nodes < self.model.rows // tree.size, far, xp.inf)
-            ordered = xp.sort(full, axis=1, stable=False)
-            beyond = xp.full_like(ordered[:, 0], xp.inf)
-            at = [rank // tree.size for rank in ranks]
-            found = xp.sqrt(xp.stack([ordered[:, j] if j < nodes.shape[1] else beyond for j in at]))
-            bounds.append(found[-1, :])
-            return found
+            wanted = [rank // tree.size for rank in ranks]
+            possible = sorted({j for j in wanted if j < nodes.shape[1]})
+            found = xp.sqrt(kth_smallest(full, possible)) if possible else None
+            bounds = [
+                found[possible.index(j), :]
+                if found is not None and j in possible
+                else reach + xp.inf
+                for j in wanted
+            ]
+            reach = bounds[-1]
+            return xp.stack(bounds)
 
-        radius, nearest = radii(self.rules, kernel, upper_bounds, near[:, 0])
+        radius, nearest = radii(self.rules, kernel, upper_bounds, reach)
         radius = xp.max(radius, axis=0)
         if self.radius is not None:
-            radius = radius + gather(self.radius, members)
-        reach = kernel.reach(radius, nearest)
-        if bounds:
-            reach = xp.maximum(reach, bounds[0])
+            radius = xp.maximum(radius, gather(self.radius, groups))
+        reach = xp.maximum(reach, kernel.reach(radius, nearest))
         return (near <= (reach[:, None] * 1.00001) ** 2) & (nodes < tree.count)
 
-    def _emit(self, size: int, members: Array, leaves: Array) -> Iterator[Cells]:
-        count, rows = self.ids.shape[0], leaves.shape[1] * self.tree[0].size
-        width, slots = min(size, count), indices(range(members.shape[0]), members)
-        for part in pieces(slots, self.budget.cells_per_block(width, rows)):
-            start = gather(members, part) * size
-            stop = clamp(start + size, high=count)
-            yield Cells.of_runs(
-                self.ids, start, stop, width, self.layout, gather(leaves, part, axis=0)
-            )
+
+def _in_blocks(
+    found: Iterator[_Lists], ids: Array, budget: Budget, layout: Layout
+) -> Iterator[Cells]:
+    """Gather cells of about one shape until they fill a block."""
+    xp, count, (_, leaves, leaf) = namespace(ids), ids.shape[0], layout.table.shape
+    waiting: dict[tuple[int, int], list[_Lists]] = defaultdict(list)
+
+    def blocks(level: int, batch: list[_Lists]) -> Iterator[Cells]:
+        start = xp.concat([lists.groups for lists in batch]) << level
+        size, width = min(1 << level, count), max(lists.nodes.shape[1] for lists in batch)
+        nodes = xp.full((start.shape[0], width), leaves - 1, dtype=ids.dtype, device=device_of(ids))
+        filled = 0
+        for lists in batch:
+            nodes[filled : filled + lists.nodes.shape[0], : lists.nodes.shape[1]] = lists.nodes
+            filled += lists.nodes.shape[0]
+        slots = xp.arange(filled, device=device_of(ids))
+        for part in pieces(slots, budget.cells_per_block(size, width * leaf)):
+            first = gather(start, part)
+            stop = clamp(first + size, high=count)
+            yield Cells.of_runs(ids, first, stop, size, layout, gather(nodes, part, axis=0))
+
+    for lists in found:
+        width = lists.nodes.shape[1]
+        key = (lists.level, round(math.log(width + 4, 1.2 if lists.level > 3 else 2)))
+        waiting[key].append(lists)
+        held = sum(other.groups.shape[0] for other in waiting[key])
+        if held >= 2 * budget.cells_per_block(1 << lists.level, width * leaf):
+            yield from blocks(lists.level, waiting.pop(key))
+    for (level, _), batch in waiting.items():
+        yield from blocks(level, batch)

@@ -60,18 +60,17 @@ class Terms:
             [*parts, *(xp.broadcast_to(e, (e.shape[0], *one.shape[1:])) for e in extra)]
         )
 
-    def slopes_at(self, offsets: Array) -> Array:
-        """Return the derivative (P, d, q) of each term by each column, at offsets (d, q)."""
-        xp, (columns, count) = namespace(offsets), offsets.shape
-        slopes = xp.zeros(
-            (len(self), columns, count), dtype=offsets.dtype, device=device_of(offsets)
-        )
+    def pull_back(self, by_terms: Array, offsets: Array) -> Array:
+        """Turn derivatives (P, ...) by the terms at `offsets` into those (d, ...) by the offsets."""
+        xp = namespace(offsets)
+        zeros = xp.zeros_like(by_terms[0, ...] * offsets[0, ...])
+        columns = [zeros] * offsets.shape[0]
         for index, column in enumerate(self.linear, 1):
-            slopes[index, column, :] = 1.0
-        for index, (first, second) in enumerate(self.quadratic, 1 + len(self.linear)):
-            slopes[index, first, :] += offsets[second, :]
-            slopes[index, second, :] += offsets[first, :]
-        return slopes
+            columns[column] = zeros + by_terms[index, ...]
+        for index, pair in enumerate(self.quadratic, 1 + len(self.linear)):
+            for column, other in (pair, pair[::-1]):
+                columns[column] = columns[column] + by_terms[index, ...] * offsets[other, ...]
+        return xp.stack(columns)
 
     def products(self, responses: int) -> Products:
         """Return the features, valid where dummies are left uncentred."""

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from .._backend import Array, clamp, device_of, gather, namespace, split_at
+from .._backend import Array, argsort, clamp, device_of, gather, namespace, split_at
 
 
 def spatial_order(points: Array, leaf: int) -> Array:
@@ -14,7 +14,7 @@ def spatial_order(points: Array, leaf: int) -> Array:
     """
     xp, (columns, count) = namespace(points), points.shape
     if columns == 1:
-        return xp.argsort(points[0, :], stable=False)
+        return argsort(points[0, :])
     order = xp.arange(count, device=device_of(points))
     half = leaf << max(0, math.ceil(math.log2(count / leaf)) - 1)
     while count > half >= leaf:

@@ -13,13 +13,14 @@ from .._backend import (
     namespace,
     on_gpu,
 )
+from .._core.kernels import inverse_square
 from .base import Engine, Features, Sums, Weighting
 
 
 def kth_distances(queries: Array, rows: Array, ranks: Sequence[int]) -> Array:
     xp, (left, right) = namespace(queries), distance_factors(queries, rows)
     found = xp.empty((len(ranks), *left.shape[:2]), dtype=left.dtype, device=device_of(left))
-    for cells, some in _tiles(left, right.shape[2], 4 * _tile_elements(left)):
+    for cells, some in pair_tiles(left, right.shape[2], 4 * _tile_elements(left)):
         found[:, cells, some] = kth_smallest(left[cells, some, :] @ right[cells, ...], ranks)
     return xp.sqrt(clamp(found, 0.0))
 
@@ -27,15 +28,16 @@ def kth_distances(queries: Array, rows: Array, ranks: Sequence[int]) -> Array:
 def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: Features) -> Sums:
     xp, (left, right) = namespace(queries), distance_factors(queries, rows)
     kernel, radius, nearest, power = weighting
+    sharpness, least = inverse_square(radius)[..., None], nearest[..., None] ** 2
     shape, elements = (*radius.shape, features.left.size), _tile_elements(left)
     sums = xp.zeros(shape, dtype=left.dtype, device=device_of(left))
     for run, tile in features.tiles(_feature_elements(left, shape[-1])):
         tile, part = xp.permute_dims(tile, (1, 2, 0)), right[:, :, run]  # (C, rows, F)
-        for cells, some in _tiles(left, part.shape[2], elements):
+        for cells, some in pair_tiles(left, part.shape[2], elements):
             squared = left[cells, some, :] @ part[cells, ...]
             for rule in range(shape[0]):
                 weights = kernel.weights(
-                    squared, radius[rule, cells, some, None], nearest[cells, some, None] ** 2
+                    squared, sharpness[rule, cells, some, :], least[cells, some, :]
                 )
                 weights = weights if power == 1 else xp.square(weights)
                 sums[rule, cells, some, :] += weights @ tile[cells, ...]
@@ -53,17 +55,17 @@ def distance_factors(queries: Array, rows: Array) -> tuple[Array, Array]:
 
 def _tile_elements(like: Array) -> int:
     """Return the pairs in a tile: NumPy's should stay in cache, others' hide the cost of a call."""
-    return block_elements(like) if on_gpu(like) else 1 << (15 if is_numpy(like) else 18)
+    return block_elements(like) if on_gpu(like) else 1 << (17 if is_numpy(like) else 18)
 
 
 def _feature_elements(left: Array, features: int) -> int:
     """Return the elements in a tile of features."""
     if on_gpu(left):
         return block_elements(left)
-    return min(block_elements(left), left.shape[0] * features * 512)
+    return min(block_elements(left), left.shape[0] * features * 256)
 
 
-def _tiles(left: Array, rows: int, elements: int) -> Iterator[tuple[slice, slice]]:
+def pair_tiles(left: Array, rows: int, elements: int) -> Iterator[tuple[slice, slice]]:
     """Yield runs of cells and of their queries that make about `elements` pairs with `rows`."""
     cells, queries = left.shape[:2]
     step = min(queries, max(1, elements // rows))

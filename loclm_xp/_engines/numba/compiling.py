@@ -12,12 +12,22 @@ _OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
 inline: Callable[[Any], Any] = numba.njit(inline="always", **_OPTIONS)
 
 
-def compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """Compile on first use, and keep the result on disk if there is anywhere to write."""
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        return numba.njit(cache=True, **_OPTIONS, **options)(function)
     except RuntimeError:
-        return numba.njit(**_OPTIONS)(function)
+        return numba.njit(**_OPTIONS, **options)(function)
+
+
+def unmanaged(function: Callable[..., Any]) -> Any:
+    """Compile a function that allocates nothing, with no atomic reference counts in its loops."""
+    return compiled(function, _nrt=False)
+
+
+def plain(array: np.ndarray) -> np.ndarray:
+    """Return a contiguous, writable array: each other kind would be compiled for anew."""
+    return np.require(array, requirements="CW")
 
 
 @inline

@@ -8,6 +8,7 @@ from ..._backend import Array
 from ..._core.kernels import inverse_square
 from ..base import Engine, Features, Sums, Weighting
 from . import select, sums
+from .compiling import plain
 from .simd import VECTOR_BYTES
 
 
@@ -39,11 +40,6 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
         *(plain(features.terms), plain(features.prior), features.left, features.right, out),
     )
     return Sums(out[..., :count], out[..., :count])
-
-
-def plain(array: Array) -> Array:
-    """Return a contiguous, writable array: each other kind would be compiled for anew."""
-    return np.require(array, requirements="CW")
 
 
 ENGINE = Engine("numba", kth_distances, weighted_sums, group=8, plain_differences=True)

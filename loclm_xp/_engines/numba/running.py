@@ -1,25 +1,23 @@
 """The engine for one distance column: constant time per query, from running sums.
 
 On either side of a query, a compact kernel is a polynomial in x. So a weighted sum is a
-combination of the sums of feature * x^k over that side, and these change by only a few rows from
-one sorted query to the next. Each sum has a shadow of absolute values, which bounds what
-cancellation has cost; when that grows, the sums start again about a new origin.
+combination of the moments, the sums of feature * x^k over that side, and these change by only a
+few rows from one sorted query to the next. Each moment has a shadow of absolute values, which
+bounds what cancellation has cost; when that grows, the moments start again about a new origin.
 """
 
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
 
 import numpy as np
 
 from ..._backend import Array
 from ..base import Engine, Features, Sums, Weighting
-from .compiling import aligned, compiled, inline
-from .pairs import plain
-from .simd import absolute, lanes, load, store, zeros
+from .compiling import aligned, compiled, inline, plain, unmanaged
+from .simd import absolute, first_lane, lanes, load, store, zeros
 
-_CANCELLATION = 200.0  # allowed ratio of shadow to sum, for each power of the kernel
-_RUN = 64  # rows added up apart before they join a sum, so that rounding does not pile up
+_CANCELLATION = 400.0  # allowed ratio of shadow to sum, for each power of the kernel
+_RUN = 64  # rows added up apart before they join a moment, so that rounding does not pile up
+_BATCH = 256  # queries whose results are held in lanes at once
 
 
 def kth_distances(queries: Array, rows: Array, ranks: Sequence[int]) -> Array:
@@ -30,145 +28,159 @@ def kth_distances(queries: Array, rows: Array, ranks: Sequence[int]) -> Array:
 
 def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: Features) -> Sums:
     kernel, radius, _, power = weighting
-    values, bulk = np.zeros((2, features.left.size, *radius.shape), np.float64)
+    values, bulk = np.empty((2, features.left.size, *radius.shape), np.float64)
     arrays = (queries[0], rows[0], radius, features.terms, features.prior)
-    _sweeper(kernel.order, power)(
+    powers = tuple(range(kernel.order**2 * power + 1))
+    _sweep(
         *(plain(array.astype(np.float64, copy=False)) for array in arrays),
-        *(features.left, features.right, kernel.edge**0.5, values, bulk),
+        *(features.left, features.right, powers, kernel.order, kernel.edge**0.5, values, bulk),
     )
     return Sums(values, bulk)
 
 
 @compiled
 def _slide(queries: Array, rows: Array, ranks: Array, found: Array) -> None:
-    """The rank + 1 nearest rows are a run of the sorted rows, which moves with the query."""
+    """The rank + 1 nearest rows are a run of the sorted rows, which moves up with the query."""
     for r, rank in enumerate(ranks):
         for cell in range(queries.shape[0]):
-            x, start = rows[cell], 0
+            x, after, start = rows[cell], rows[cell, rank + 1 :], np.uintp(0)
             for query in range(queries.shape[1]):
                 q = queries[cell, query]
-                while start + rank + 1 < x.size and x[start + rank + 1] - q <= q - x[start]:
-                    start += 1
-                while start and q - x[start - 1] < x[start + rank] - q:
-                    start -= 1
-                found[r, cell, query] = max(q - x[start], x[start + rank] - q)
+                while start < after.size and after[start] - q <= q - x[start]:
+                    start += np.uintp(1)
+                found[r, cell, query] = max(q - x[start], x[start + np.uintp(rank)] - q)
+
+
+@compiled
+def _sweep(
+    queries: Array,  # (C, Q)
+    rows: Array,  # (C, N)
+    radius: Array,  # (S, C, Q)
+    terms: Array,
+    prior: Array,
+    left: Array,
+    right: Array,
+    powers: tuple[int, ...],  # of x in the weight; as a tuple, its length is compiled in
+    order: int,
+    edge: float,
+    values: Array,
+    bulk: Array,
+) -> None:
+    width, count = lanes(rows), queries.shape[1]
+    features = aligned((1, rows.shape[1], width), rows.dtype)
+    moments = aligned((4, len(powers), width), rows.dtype)  # each side's, then its shadows
+    scratch = aligned((1, _RUN, width), rows.dtype)
+    results = aligned((2, _BATCH, width), rows.dtype)
+    windows, frames, poly = np.empty((2, 2), np.intp), np.empty((2, 3)), np.empty((2, 19))
+    for cell in range(queries.shape[0]):
+        for first in range(0, max(left.size - 1, 1), width - 1):
+            used = min(width, left.size - first)
+            _fill_lanes(terms, prior, cell, left, right, first, used, features)
+            for rule in range(radius.shape[0]):
+                windows[:] = 0
+                for start in range(0, count, _BATCH):
+                    stop = min(start + _BATCH, count)
+                    results[:, : stop - start] = 0
+                    for side in range(2):
+                        _sweep_side(
+                            queries[cell, start:stop], radius[rule, cell, start:stop], rows[cell],
+                            2.0 * side - 1, powers, order, edge, features,
+                            moments[2 * side : 2 * side + 2], windows[side], frames[side],
+                            poly, scratch, results,
+                        )  # fmt: skip
+                    for lane in range(1 if first else 0, used):
+                        for i in range(np.uintp(stop - start)):
+                            at = np.uintp(start + i)
+                            values[first + lane, rule, cell, at] = results[0, i, lane]
+                            bulk[first + lane, rule, cell, at] = results[1, i, lane]
+
+
+@unmanaged
+def _fill_lanes(
+    terms: Array,
+    prior: Array,
+    cell: int,
+    left: Array,
+    right: Array,
+    first: int,
+    used: int,
+    features: Array,
+) -> None:
+    """Put some features in each row's lanes. Lane 0, which judges cancellation, is the prior."""
+    for start in range(0, terms.shape[2], _BATCH):
+        stop = np.uintp(min(start + _BATCH, terms.shape[2]))
+        for row in range(np.uintp(start), stop):
+            store(features, (0, row, 0), zeros(features))
+        for lane in range(used):
+            feature = first + lane if lane else 0
+            i, j = left[feature], right[feature]
+            for row in range(np.uintp(start), stop):
+                features[0, row, lane] = (
+                    prior[cell, row] * terms[i, cell, row] * terms[j, cell, row]
+                )
+
+
+@unmanaged
+def _sweep_side(
+    queries: Array,
+    radius: Array,
+    x: Array,
+    side: float,  # -1 or 1
+    powers: tuple[int, ...],
+    order: int,
+    edge: float,
+    features: Array,
+    moments: Array,
+    window: Array,  # the run of rows that is in the moments
+    frame: Array,  # their origin, their unit, and the cancellation that is allowed
+    poly: Array,
+    scratch: Array,
+    results: Array,
+) -> None:
+    """Add one side's sums and shadows to the results of a batch of queries."""
+    size = len(powers)
+    allowed = _CANCELLATION ** ((size - 1) // order**2)
+    start, stop, origin, unit, limit = window[0], window[1], frame[0], frame[1], frame[2]
+    for query in range(queries.size):
+        q, h = queries[query], radius[query]
+        # Rows at the query itself are on its right, even at a radius of 0.
+        new_start = _rows_below(x, start, q, min(side * h * edge, 0.0))
+        new_stop = _rows_below(x, stop, q, max(h * edge, 1e-300) if side > 0 else 0.0)
+        fresh = new_start >= stop or new_stop <= start or start == stop
+        inverse = side / h if h > 0 else 0.0
+        while new_start < new_stop:
+            if fresh:
+                # The weight of a heavy tail's side lies at its median row.
+                origin, unit = x[(new_start + new_stop) // 2], h if h > 0 else 1.0
+                start = stop = new_start
+                moments[:] = 0
+            _move(moments, size, features, x, stop, new_stop, origin, 1 / unit, scratch)
+            _move(moments, size, features, x, new_start, start, origin, 1 / unit, scratch)
+            _expand(poly, size, (origin - q) * inverse, unit * inverse)
+            total = shadow = zeros(x)
+            for k in range(size):
+                total += load(moments, (0, k, 0)) * poly[0, k]
+                shadow += load(moments, (1, k, 0)) * abs(poly[0, k])
+            weight, noise = first_lane(total), first_lane(shadow)
+            if fresh:
+                limit = max(allowed, 4 * noise / weight if weight > 0 else allowed)
+            if fresh or noise <= limit * weight:
+                store(results, (0, query, 0), load(results, (0, query, 0)) + total)
+                store(results, (1, query, 0), load(results, (1, query, 0)) + shadow)
+                break
+            fresh = True
+        start, stop = new_start, new_stop
+    window[0], window[1], frame[0], frame[1], frame[2] = start, stop, origin, unit, limit
 
 
 @inline
-def _advance(x: Array, index: int, q: float, offset: float, inclusive: bool) -> int:
+def _rows_below(x: Array, index: int, q: float, offset: float) -> int:
     """Return how many rows have x - q below `offset`, given that it is about `index`."""
-    while index < x.size and (x[index] - q <= offset if inclusive else x[index] - q < offset):
+    while index < x.size and x[np.uintp(index)] - q < offset:
         index += 1
-    while index and not (x[index - 1] - q <= offset if inclusive else x[index - 1] - q < offset):
+    while index and x[np.uintp(index - 1)] - q >= offset:
         index -= 1
     return index
-
-
-@cache
-def _sweeper(order: int, power: int) -> Any:
-    """Compile the sweep for weights (1 - u^order)^(order * power), so that its loops unroll."""
-    repeats = order * power
-    size, allowed = order * repeats + 1, _CANCELLATION**power
-
-    def sweep(
-        queries: Array,  # (C, Q)
-        rows: Array,  # (C, N)
-        radius: Array,  # (S, C, Q)
-        terms: Array,
-        prior: Array,
-        left: Array,
-        right: Array,
-        edge: float,
-        values: Array,
-        bulk: Array,
-    ) -> None:
-        width = lanes(rows)
-        features = aligned((1, rows.shape[1], width), rows.dtype)
-        moments = aligned((2, size, width), rows.dtype)  # the sums, and their shadows
-        scratch = aligned((1, _RUN + 2, width), rows.dtype)
-        base, poly = np.empty(order + 1), np.empty(size)
-        features[:] = 0
-        for cell in range(queries.shape[0]):
-            x = rows[cell]
-            # Lane 0 is always the prior, by which cancellation is judged.
-            for first in range(0, max(left.size - 1, 1), width - 1):
-                used = min(width, left.size - first)
-                for lane in range(used):
-                    f = first + lane if lane else 0
-                    a, b = terms[left[f], cell], terms[right[f], cell]
-                    for row in range(x.size):
-                        features[0, row, lane] = prior[cell, row] * a[row] * b[row]
-                for rule in range(radius.shape[0]):
-                    for side in (-1, 1):
-                        start = stop = 0
-                        origin, unit, limit = 0.0, 1.0, -1.0
-                        for query in range(queries.shape[1]):
-                            q, h = queries[cell, query], radius[rule, cell, query]
-                            reach = h * edge
-                            new_start = _advance(x, start, q, min(side * reach, 0.0), False)
-                            new_stop = _advance(x, stop, q, max(side * reach, 0.0), side > 0)
-                            fresh = limit < 0 or new_start >= stop or new_stop <= start
-                            if new_start == new_stop:
-                                start, stop, limit = new_start, new_stop, -1.0
-                                continue
-                            while True:
-                                if fresh:
-                                    # The weight of a heavy tail's side lies at its median row.
-                                    origin = x[(new_start + new_stop) // 2]
-                                    unit = 1 / h if h > 0 else 1.0
-                                    start = stop = new_start
-                                    moments[:] = 0
-                                _move(
-                                    moments,
-                                    size,
-                                    features,
-                                    x,
-                                    stop,
-                                    new_stop,
-                                    origin,
-                                    unit,
-                                    scratch,
-                                )
-                                _move(
-                                    moments,
-                                    size,
-                                    features,
-                                    x,
-                                    new_start,
-                                    start,
-                                    origin,
-                                    unit,
-                                    scratch,
-                                )
-                                start, stop = new_start, new_stop
-                                inverse = side / h if h > 0 else 0.0
-                                _expand(
-                                    base,
-                                    poly,
-                                    order,
-                                    repeats,
-                                    (origin - q) * inverse,
-                                    inverse / unit,
-                                )
-                                total = shadow = zeros(rows)
-                                for k in range(size):
-                                    total += load(moments, (0, k, 0)) * poly[k]
-                                    shadow += load(moments, (1, k, 0)) * abs(poly[k])
-                                store(scratch, (0, 0, 0), total)
-                                store(scratch, (0, 1, 0), shadow)
-                                weight, noise = scratch[0, 0, 0], scratch[0, 1, 0]
-                                if fresh:
-                                    limit = max(
-                                        allowed, 4 * noise / weight if weight > 0 else allowed
-                                    )
-                                if fresh or noise <= limit * weight:
-                                    break
-                                fresh = True
-                            for lane in range(1 if first else 0, used):
-                                values[first + lane, rule, cell, query] += scratch[0, 0, lane]
-                                bulk[first + lane, rule, cell, query] += scratch[0, 1, lane]
-
-    return compiled(sweep)
 
 
 @inline
@@ -180,27 +192,27 @@ def _move(
     start: int,
     stop: int,
     origin: float,
-    unit: float,
+    scale: float,
     scratch: Array,
 ) -> None:
     """Add the rows from start to stop to the moments, or remove them if stop comes first."""
-    if stop - start > 4 or start - stop > 4:
-        _move_many(moments, features, x, start, stop, origin, unit, scratch)
+    if abs(stop - start) > 6:
+        _move_many(moments, features, x, start, stop, origin, scale, scratch)
     else:
         for row in range(start, stop):
-            term, t = load(features, (0, row, 0)), (x[np.uintp(row)] - origin) * unit
+            term, t = load(features, (0, row, 0)), (x[np.uintp(row)] - origin) * scale
             for k in range(size):
                 store(moments, (0, k, 0), load(moments, (0, k, 0)) + term)
                 store(moments, (1, k, 0), load(moments, (1, k, 0)) + absolute(term))
                 term *= t
         for row in range(stop, start):
-            term, t = load(features, (0, row, 0)), (x[np.uintp(row)] - origin) * unit
+            term, t = load(features, (0, row, 0)), (x[np.uintp(row)] - origin) * scale
             for k in range(size):
                 store(moments, (0, k, 0), load(moments, (0, k, 0)) - term)
                 term *= t
 
 
-@compiled
+@unmanaged
 def _move_many(
     moments: Array,
     features: Array,
@@ -208,40 +220,71 @@ def _move_many(
     start: int,
     stop: int,
     origin: float,
-    unit: float,
+    scale: float,
     scratch: Array,
 ) -> None:
     sign, first, last = (1.0, start, stop) if start < stop else (-1.0, stop, start)
     for run in range(first, last, _RUN):
         count = min(_RUN, last - run)
-        for i in range(count):
-            store(scratch, (0, i, 0), load(features, (0, run + i, 0)))
-        for k in range(moments.shape[1]):
-            total = shadow = zeros(x)
+        for k in range(0, moments.shape[1], 2):  # two powers at a time
+            even = odd = even_shadow = odd_shadow = zeros(x)
             for i in range(count):
-                term = load(scratch, (0, i, 0))
-                total += term
-                shadow += absolute(term)
-                store(scratch, (0, i, 0), term * ((x[np.uintp(run + i)] - origin) * unit))
-            store(moments, (0, k, 0), load(moments, (0, k, 0)) + total * sign)
-            store(moments, (1, k, 0), load(moments, (1, k, 0)) + shadow * max(sign, 0.0))
+                t = (x[np.uintp(run + i)] - origin) * scale
+                term = load(scratch, (0, i, 0)) if k else load(features, (0, run + i, 0))
+                even += term
+                even_shadow += absolute(term)
+                term *= t
+                odd += term
+                odd_shadow += absolute(term)
+                store(scratch, (0, i, 0), term * t)
+            _add(moments, k, even * sign, even_shadow * max(sign, 0.0))
+            if k + 1 < moments.shape[1]:
+                _add(moments, k + 1, odd * sign, odd_shadow * max(sign, 0.0))
 
 
 @inline
-def _expand(base: Array, poly: Array, order: int, repeats: int, u0: float, slope: float) -> None:
-    """Write to `poly` the coefficients in t of (1 - (u0 + slope t)^order)^repeats."""
-    if order == 2:
-        base[0], base[1], base[2] = 1 - u0 * u0, -2 * u0 * slope, -slope * slope
+def _add(moments: Array, k: int, total: Array, shadow: Array) -> None:
+    store(moments, (0, k, 0), load(moments, (0, k, 0)) + total)
+    store(moments, (1, k, 0), load(moments, (1, k, 0)) + shadow)
+
+
+@inline
+def _expand(poly: Array, size: int, u: float, slope: float) -> None:
+    """Write to poly[0] the coefficients in t of the weight at u + slope * t."""
+    if size in (5, 9):  # the bisquare, or its square
+        a, b, c, d = 1 - u * u, -2 * u * slope, -slope * slope, 0.0
     else:
-        base[0], base[1] = 1 - u0 * u0 * u0, -3 * u0 * u0 * slope
-        base[2], base[3] = -3 * u0 * slope * slope, -slope * slope * slope
-    poly[0] = 1.0
-    for done in range(repeats):
-        for k in range((done + 1) * order, -1, -1):
-            total = 0.0
-            for j in range(max(0, k - done * order), min(k, order) + 1):
-                total += base[j] * poly[k - j]
-            poly[k] = total
+        a, b, c, d = (
+            1 - u * u * u,
+            -3 * u * u * slope,
+            -3 * u * slope * slope,
+            -slope * slope * slope,
+        )
+    s0, s1, s2, s3 = a * a, 2 * a * b, 2 * a * c + b * b, 2 * (a * d + b * c)
+    s4, s5, s6 = 2 * b * d + c * c, 2 * c * d, d * d
+    if size in (5, 9):
+        weight = (s0, s1, s2, s3, s4, 0.0, 0.0, 0.0, 0.0, 0.0)
+    else:
+        weight = (
+            a * s0,
+            a * s1 + b * s0,
+            a * s2 + b * s1 + c * s0,
+            a * s3 + b * s2 + c * s1 + d * s0,
+            a * s4 + b * s3 + c * s2 + d * s1,
+            a * s5 + b * s4 + c * s3 + d * s2,
+            a * s6 + b * s5 + c * s4 + d * s3,
+            b * s6 + c * s5 + d * s4,
+            c * s6 + d * s5,
+            d * s6,
+        )
+    squared = size in (9, 19)
+    for k in range(10):
+        poly[1 if squared else 0, k] = weight[k]
+    if squared:
+        poly[0, :] = 0
+        for j in range(10):
+            for k in range(10):
+                poly[0, j + k] += poly[1, j] * poly[1, k]
 
 
 ENGINE = Engine(

@@ -9,7 +9,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ..._backend import Array
-from .compiling import aligned, compiled, inline
+from .compiling import aligned, compiled, inline, unmanaged
 from .simd import in_range, lanes, load, spread, store, zeros
 
 _BATCH = 4  # queries that share each load of the rows
@@ -34,7 +34,9 @@ def kth_squared(queries: Array, rows: Array, ranks: Array, found: Array) -> None
     for cell in range(cells):
         for column in range(columns):
             for row in range(np.uintp(size)):
-                coarse_rows[row // np.uintp(_RUN), column, row % np.uintp(_RUN)] = rows[column, cell, row]
+                coarse_rows[row // np.uintp(_RUN), column, row % np.uintp(_RUN)] = rows[
+                    column, cell, row
+                ]
         for first in range(0, count, _BATCH):
             for column in range(columns):
                 for i in range(_BATCH):
@@ -49,15 +51,19 @@ def kth_squared(queries: Array, rows: Array, ranks: Array, found: Array) -> None
                 skipped = taken = upto = 0
                 for r in range(ranks.size):
                     if ranks[r] >= upto:
-                        low, high, below, upto = _bracket(own, size, ranks[r], few, guesses, slopes, r)
+                        low, high, below, upto = _bracket(
+                            own, size, ranks[r], few, guesses, slopes, r
+                        )
                         start = _shifted(low, offset, columns, -1.0) if low > 0 else 0
                         stop = _shifted(high, offset, columns, 1.0)
-                        taken, extra = _collect(own, start, low, stop, queries, rows, cell, query, inside)
+                        taken, extra = _collect(
+                            own, start, low, stop, queries, rows, cell, query, inside
+                        )
                         skipped = below - extra
                     found[r, cell, query] = _select(inside, taken, ranks[r] - skipped)
 
 
-@compiled
+@unmanaged
 def _coarse_distances(queries: Array, rows: Array, squared: Array) -> None:
     for run in range(rows.shape[0]):
         for lane in range(0, _RUN, lanes(rows)):
@@ -96,7 +102,7 @@ def _count(keys: Array, limit: int) -> int:
     return int(total)
 
 
-@inline
+@unmanaged
 def _bracket(
     keys: Array, size: int, rank: int, few: int, guesses: Array, slopes: Array, r: int
 ) -> tuple[int, int, int, int]:
@@ -130,9 +136,17 @@ def _bracket(
     return low, high, below, upto
 
 
-@inline
+@unmanaged
 def _collect(
-    keys: Array, start: int, low: int, stop: int, queries: Array, rows: Array, cell: int, query: int, inside: Array
+    keys: Array,
+    start: int,
+    low: int,
+    stop: int,
+    queries: Array,
+    rows: Array,
+    cell: int,
+    query: int,
+    inside: Array,
 ) -> tuple[int, int]:
     """Write to `inside` the exact squared distances of the rows with keys from start to stop.
 
@@ -154,7 +168,7 @@ def _collect(
     return taken, extra
 
 
-@inline
+@unmanaged
 def _select(values: Array, count: int, rank: int) -> float:
     """Return the value at a rank among values[:count], which may be reordered."""
     low, high = 0, count - 1

@@ -91,6 +91,14 @@ def zeros(_: Any, array: Any) -> Any:
 
 
 @intrinsic
+def first_lane(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(arguments[0], ir.IntType(32)(0))
+
+    return vector.dtype(vector), emit
+
+
+@intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write a vector from array[index] on."""
 

@@ -7,7 +7,7 @@ any lane is skipped, and so is a feature that is zero over the tile, as most of 
 import numpy as np
 
 from ..._backend import Array
-from .compiling import aligned, compiled, inline
+from .compiling import aligned, compiled, inline, unmanaged
 from .simd import lanes, load, spread, store, zeros
 from .weights import near_rows, prepare_rows, weigh
 
@@ -43,7 +43,10 @@ def weighted_sums(
     picks = np.empty((kept * rules, _TILE + 1), np.uintp)
     counts = np.empty(kept * rules, np.intp)
     squared, near = aligned((2, _TILE + 4, width), dtype), np.empty(_TILE + 4, np.uintp)
-    places, columns = np.zeros((rows.shape[0] + 1, _STRIDE), dtype), np.empty(rows.shape[0], np.uintp)
+    places, columns = (
+        np.zeros((rows.shape[0] + 1, _STRIDE), dtype),
+        np.empty(rows.shape[0], np.uintp),
+    )
     grouped = aligned((groups, rows.shape[0], width), dtype)
     tile = np.zeros((_CHUNK, _STRIDE), dtype)
     totals = aligned((groups * rules, features + 1, width), dtype)
@@ -87,7 +90,7 @@ def weighted_sums(
                     store(sums, (feature, rule, cell, group * width), total)
 
 
-@compiled
+@unmanaged
 def _active_features(
     terms: Array,
     cell: int,
@@ -113,7 +116,7 @@ def _active_features(
     return used
 
 
-@compiled
+@unmanaged
 def _expand(
     terms: Array,
     prior: Array,
@@ -134,7 +137,7 @@ def _expand(
                 tile[slot, row] = prior[cell, at] * terms[i, cell, at] * terms[j, cell, at]
 
 
-@compiled
+@unmanaged
 def _accumulate(
     weights: Array,
     picks: Array,

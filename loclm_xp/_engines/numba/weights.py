@@ -9,13 +9,13 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ..._backend import Array
-from .compiling import compiled, inline
+from .compiling import inline, unmanaged
 from .simd import absolute, any_less, at_most, keep_if_less, load, spread, sqrt, store, zeros
 
 _TAYLOR = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
 
 
-@compiled
+@unmanaged
 def prepare_rows(rows: Array, cell: int, start: int, stop: int, tile: Array, columns: Array) -> int:
     """Write -2x for the columns that are not all zero on a tile, and last |x|^2. Count them."""
     size, used, last = np.uintp(stop - start), 0, tile.shape[0] - 1
@@ -33,7 +33,7 @@ def prepare_rows(rows: Array, cell: int, start: int, stop: int, tile: Array, col
     return used
 
 
-@compiled
+@unmanaged
 def near_rows(
     group: Array,  # (groups, d, lanes): the queries
     g: int,
@@ -67,7 +67,10 @@ def near_rows(
         else:
             for row in range(run, end, 4):
                 a, b = length + spread(tile, (last, row)), length + spread(tile, (last, row + 1))
-                c, d = length + spread(tile, (last, row + 2)), length + spread(tile, (last, row + 3))
+                c, d = (
+                    length + spread(tile, (last, row + 2)),
+                    length + spread(tile, (last, row + 3)),
+                )
                 for j in range(columns.size):
                     q = load(group, (g, columns[j], 0))
                     a += q * spread(tile, (j, row))
@@ -75,7 +78,9 @@ def near_rows(
                     c += q * spread(tile, (j, row + 2))
                     d += q * spread(tile, (j, row + 3))
                 bits = _keep(squared, row, a, limit) + 2 * _keep(squared, row + 1, b, limit)
-                bits += 4 * _keep(squared, row + 2, c, limit) + 8 * _keep(squared, row + 3, d, limit)
+                bits += 4 * _keep(squared, row + 2, c, limit) + 8 * _keep(
+                    squared, row + 3, d, limit
+                )
                 hits |= bits << (row - run)
         while hits:
             near[np.uintp(found)] = run + trailing_zeros(hits)
@@ -90,7 +95,7 @@ def _keep(squared: Array, row: int, value: Array, limit: Array) -> int:
     return np.int64(any_less(value, limit))
 
 
-@compiled
+@unmanaged
 def weigh(
     squared: Array,  # and `near` and `found`, from near_rows
     near: Array,
@@ -115,7 +120,9 @@ def weigh(
         for run in range(0, found, 64):
             hits = 0
             for i in range(run, min(run + 64, found)):
-                hits |= np.int64(any_less(load(squared, (0, near[np.uintp(i)], 0)), limit)) << (i - run)
+                hits |= np.int64(any_less(load(squared, (0, near[np.uintp(i)], 0)), limit)) << (
+                    i - run
+                )
             while hits:
                 picks[slot, np.uintp(count)] = near[np.uintp(run + trailing_zeros(hits))]
                 hits &= hits - 1

@@ -1,0 +1,72 @@
+"""Lazy predictions for Dask dataframes and arrays."""
+
+from functools import lru_cache
+from typing import Any
+
+import dask
+import numpy as np
+from dask.base import tokenize
+
+from ._backend import to_numpy
+from ._fit import Fit
+from ._store import from_bytes, to_bytes
+
+__all__ = ["predict"]
+
+
+def predict(fit: Fit, data: Any, *, backend: str | None = None, device: Any = None) -> Any:
+    """Return lazy predictions at the rows of a Dask dataframe, series or array.
+
+    A dataframe gives a series named "prediction" on the same index, or with several responses a
+    dataframe of them. An array gives an array. The results are on the host.
+
+    The fit travels to each worker once. It computes there with `backend` on `device`: by default
+    the fit's library, and for a GPU fit the worker's own current GPU.
+    """
+    if not dask.is_dask_collection(data):
+        raise TypeError(
+            f"data must be a Dask collection, not {type(data).__name__}. Use fit.predict."
+        )
+    if backend is None and device is None:
+        backend, device = fit.backend, fit.device.partition(":")[0]
+    saved = to_bytes(fit)
+    # As one task, the model is sent to a worker once, and again only if that worker is lost.
+    model = dask.delayed(saved, name=f"loclm-model-{tokenize(saved)}", traverse=False)
+    place = (backend, device, fit._settings.engine if backend == fit.backend else "auto")
+    training = fit._training
+    responses = None if training.y_is_vector else list(training.responses)
+    dtype = np.float32 if training.is_float32 else np.float64
+
+    if hasattr(data, "map_partitions"):
+        training.schema.encode(data._meta, "nan", training.backend)  # a wrong column fails now
+        empty = np.empty((0, len(responses)) if responses else 0, dtype)
+        meta = _labelled(empty, data._meta.index, responses)
+        return data.map_partitions(_predict_frame, model, place, responses, meta=meta)
+    if data.ndim not in (1, 2):
+        raise ValueError(f"data has the shape {data.shape}. It must be 1-D or 2-D.")
+    data = (data[:, None] if data.ndim == 1 else data).rechunk({1: -1})
+    layout = {"chunks": (data.chunks[0], (len(responses),))} if responses else {"drop_axis": 1}
+    meta = np.empty((0, 0) if responses else 0, dtype)
+    return data.map_blocks(_predict_block, model, place, dtype=dtype, meta=meta, **layout)
+
+
+@lru_cache(maxsize=2)
+def _opened(saved: bytes, place: tuple[Any, ...]) -> Fit:
+    """Return the fit on this worker's device, opened once for all its tasks."""
+    return from_bytes(saved, *place)
+
+
+def _predict_block(rows: Any, saved: bytes, place: tuple[Any, ...]) -> np.ndarray:
+    return to_numpy(_opened(saved, place).predict(rows))
+
+
+def _predict_frame(rows: Any, saved: bytes, place: tuple[Any, ...], responses: Any) -> Any:
+    return _labelled(_predict_block(rows, saved, place), rows.index, responses)
+
+
+def _labelled(values: np.ndarray, index: Any, responses: list[str] | None) -> Any:
+    import pandas as pd
+
+    if responses is None:
+        return pd.Series(values, index, name="prediction")
+    return pd.DataFrame(values, index, responses)
