@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,7 @@ from ._insample import InSample
 from ._messages import counted, warn
 from ._smoother import Smoother
 from ._summary import Summary, describe, summarise
-
-if TYPE_CHECKING:
-    from ._surface import Surface
+from ._surface import Surface
 
 _BATCH = 1 << 23  # elements of the queries that are on the device at once
 _FAR = 100  # the leverage beyond which a prediction is an extrapolation worth a warning
@@ -38,7 +36,7 @@ class Fit:
     axis of responses if `y` was 2-D.
     """
 
-    def __init__(self, in_sample: InSample, size: Any, surface: "Surface | None" = None) -> None:
+    def __init__(self, in_sample: InSample, size: Any, surface: Surface | None = None) -> None:
         self._in_sample, self._smoother, self._surface = in_sample, in_sample.smoother, surface
         self._training, self._settings = (
             self._smoother.training,

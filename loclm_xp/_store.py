@@ -21,6 +21,7 @@ from ._fit import Fit
 from ._insample import InSample
 from ._settings import Settings, tau_by_variable
 from ._smoother import Smoother
+from ._surface import Surface
 
 FORMAT = 1
 _SAVED_SETTINGS = ("rule", "kernel", "degree", "robust", "unseen", "scale", "tol", "dtype")
@@ -127,8 +128,6 @@ def _read(
     )
     if "robustness" in arrays:
         smoother = smoother.reweighted(home.move(arrays["robustness"]))
-    from ._surface import Surface
-
     return Fit(InSample(smoother, smoother.rule(size)), size, Surface.from_arrays(arrays))
 
 

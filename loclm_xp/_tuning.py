@@ -14,6 +14,7 @@ from ._fit import Fit
 from ._insample import InSample, made_robust
 from ._settings import Settings
 from ._smoother import Smoother
+from ._surface import build_surface
 
 _COARSE, _FINE = 12, 6  # values tried over the whole range, then around the best of those
 
@@ -131,11 +132,7 @@ def _in_sample(smoother: Smoother, size: Any) -> InSample:
 
 
 def _finish(in_sample: InSample, size: Any) -> Fit:
-    if in_sample.smoother.settings.tol is None:
-        return Fit(in_sample, size)
-    from ._surface import build_surface
-
-    return Fit(in_sample, size, build_surface(in_sample))
+    return Fit(in_sample, size, build_surface(in_sample.smoother, in_sample.request.rules[0]))
 
 
 def _range(smoother: Smoother) -> tuple[float, float]:

@@ -37,7 +37,7 @@ def evaluate(model: Model, request: Request, execution: Execution) -> list[Estim
     """Return the estimates at every query, under each rule."""
     xp, count = model.xp, request.queries.shape[1]
     with full_precision(model.x):
-        twins = _find_twins(request.queries) if request.left_out is None else None
+        twins = find_twins(request.queries) if request.left_out is None else None
         if twins is not None:
             request = replace(request, queries=gather(request.queries, twins.distinct))
             if execution.on_progress:
@@ -129,12 +129,12 @@ def _blank(model: Model, request: Request) -> Estimates:
     return Estimates(empty(targets, model.y.shape[0]), empty(), variance)
 
 
-class _Twins(NamedTuple):
+class Twins(NamedTuple):
     distinct: Array
     inverse: Array
 
 
-def _find_twins(queries: Array) -> _Twins | None:
+def find_twins(queries: Array) -> Twins | None:
     """Return how to fit equal queries once, or None if too few are equal to repay it."""
     xp, (columns, count) = namespace(queries), queries.shape
     if count < 128:
@@ -152,4 +152,4 @@ def _find_twins(queries: Array) -> _Twins | None:
     first[1:] = xp.any(ordered[:, 1:] != ordered[:, :-1], axis=0)
     inverse = xp.empty_like(order)
     put(inverse, order, xp.cumulative_sum(xp.astype(first, order.dtype)) - 1)
-    return _Twins(order[first], inverse)
+    return Twins(order[first], inverse)

@@ -43,8 +43,9 @@ class Plan:
         rows, columns = model.rows, len(model.distance_on)
         tiny = rows * count <= _TINY
         neighbours = rows if tiny else _neighbours(model, request)
-        # Sorting the rows costs as much as a few dozen queries do.
-        worth_sorting = count >= 48 or "spatial" in model.orders
+        # Ordering the rows costs as much as dozens of queries do, or thousands if it saves little.
+        saves_much = columns == 1 or neighbours < rows / 50
+        worth_sorting = count >= (48 if saves_much else 4096) or "spatial" in model.orders
         prune = worth_sorting and rows >= 2048 and (neighbours + 32) * 2**columns < 1.3 * rows
         candidates = min(rows, (neighbours + 32) * 2**columns) if prune else rows
         features = model.terms.products(model.y.shape[0]).left.size
@@ -60,7 +61,7 @@ class Plan:
             cell = chosen.gpu_cell if on_gpu(model.x) else chosen.cell
             if not chosen.running:  # enough cells for the threads, none of them very long
                 cell = min(cell, _block_work(model) * 16 // (int(candidates) * features))
-            cell = max(min(cell, count // (2 * threads) if threads > 1 else cell), 64)
+            cell = max(min(cell, -(-count // threads)), 64)
         widest = 4 * block_elements(model.x) // (features * len(request.rules))
         cell = max(8, min(cell, widest))
         return cls(model, request, chosen, dtype, neighbours, prune, threads, cell)

@@ -1,0 +1,97 @@
+"""Growing a surface until it is within its tolerance of the exact fit.
+
+The tree judges its own error by probes that also steer it. So the result is checked against the
+exact fit at a separate sample of the training rows, and grown further if it fails.
+"""
+
+import numpy as np
+
+from .._backend import to_numpy
+from .._core.model import Request
+from .._core.radius import Rule
+from .._smoother import Smoother
+from .grid import Axes, Surface
+from .growth import Tree
+
+_MOST_COLUMNS = 4
+_CHECKED_ROWS = 256
+# Shares of the tolerance. They leave room for what a sample can miss.
+_FOR_GRID, _FOR_CHECK = 0.5, 0.7
+
+
+def build_surface(smoother: Smoother, rule: Rule) -> Surface | None:
+    """Return a surface that passed its check, or None if the fit is best left exact."""
+    tol = smoother.settings.tol
+    if tol is None:
+        return None
+    x = to_numpy(smoother.training.x)
+    axes = _axes(smoother, x)
+    if axes is None:
+        return None
+    combinations, roots = (
+        np.unique(axes.combination(x), return_inverse=True)
+        if axes.codes.any()
+        else (np.zeros(1), np.zeros(x.shape[1], np.intp))
+    )
+    rows, shares = _sample(x[axes.columns], to_numpy(smoother.y))
+
+    def exact(design: np.ndarray) -> np.ndarray:
+        request = Request(smoother.scaled(design), (rule,))
+        return to_numpy(smoother.estimate(request)[0].values)[0]
+
+    center, scale = to_numpy(smoother.y_center), to_numpy(smoother.y_scale)
+    tree, truth = Tree(axes, x, roots, exact, len(center)), exact(x[:, rows])
+    for attempt in range(4):
+        tree.grow(_FOR_GRID * tol / 2**attempt)
+        surface = Surface(
+            axes, combinations, tree.children, tree.depth, tree.values * scale + center
+        )
+        values, covered = surface.predict(x[:, rows])
+        gaps = np.where(covered, (values - center) / scale - truth, 0.0)
+        if (gaps**2 @ shares).max() < (_FOR_CHECK * tol) ** 2:
+            return surface if covered.any() else None
+    return None
+
+
+def _axes(smoother: Smoother, x: np.ndarray) -> Axes | None:
+    """Return the axes, unless there are no numeric columns that matter, or too many."""
+    columns, codes, radix = [], [], 1
+    for variable in smoother.training.schema.variables:
+        if variable.levels:
+            codes += [radix * code for code in range(1, len(variable.levels))]
+            radix *= len(variable.levels)
+        else:
+            columns += [len(codes)] if variable.in_distance or variable.in_model else []
+            codes.append(0)
+    if not 0 < len(columns) <= _MOST_COLUMNS or radix * np.finfo(x.dtype).eps > 1:
+        return None
+    numeric = x[columns]
+    low, center, high = np.quantile(
+        numeric[:, :: 1 + x.shape[1] // 4096], [0.25, 0.5, 0.75], axis=1
+    )
+    ends = np.stack([numeric.min(axis=1), numeric.max(axis=1)])
+    scale = np.where(high > low, 2 * (high - low), (ends[1] - ends[0]) / 8)
+    start, stop = np.arcsinh((ends - center) / scale)
+    margin = (stop - start) * 1e-6
+    frame = np.stack([center, scale, start - margin, stop - start + 2 * margin])
+    return Axes(np.array(columns), frame[..., None], np.array(codes, float))
+
+
+def _sample(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return rows to check, and the share of all rows that each stands for.
+
+    Extreme rows are drawn more often: with heavy tails, a few of them hold most of the error.
+    """
+    count = x.shape[1]
+    if count <= _CHECKED_ROWS:
+        return np.arange(count), np.full(count, 1 / count)
+    chance = np.full(count, 2.0 / count)
+    for block in (x - x.mean(axis=1, keepdims=True), y):
+        squares = block**2
+        chance += (1 / (squares.sum(axis=1) + 1e-300)) @ squares / len(block)
+    ladder = np.cumsum(chance)
+    draws = (
+        np.arange(_CHECKED_ROWS) + np.random.default_rng(0).random(_CHECKED_ROWS)
+    ) / _CHECKED_ROWS
+    rows, times = np.unique(np.searchsorted(ladder, draws * ladder[-1]), return_counts=True)
+    return rows, times * ladder[-1] / (chance[rows] * _CHECKED_ROWS * count)

@@ -1,0 +1,112 @@
+"""A tree of boxes under construction, split where probes show the error to be."""
+
+from collections.abc import Callable
+from itertools import product
+
+import numpy as np
+
+from .._core.evaluate import find_twins
+from .grid import EXACT, NODES, TO_LAGRANGE, Axes, corner, interpolate
+
+_PROBES = 6  # training rows in each box
+_MOST_DEPTH = 30
+
+
+class Tree:
+    """Arrays by box start with EXACT, then the roots. Values and errors are in units of sd(y)."""
+
+    def __init__(
+        self,
+        axes: Axes,
+        x: np.ndarray,
+        roots: np.ndarray,
+        exact: Callable[[np.ndarray], np.ndarray],
+        responses: int,
+    ) -> None:
+        self._axes, self._exact, self._columns = axes, exact, axes.columns.size
+        twins, self._share = find_twins(x), np.full(x.shape[1], 1 / x.shape[1])
+        if twins is not None:  # they cost one exact fit together
+            self._share = np.bincount(twins.inverse) / x.shape[1]
+            x, roots = x[:, twins.distinct], roots[twins.distinct]
+        self._x, self._cube, self._box = x, axes.to_cube(x), roots + 1
+        self._random, self._spent = np.random.default_rng(1), 0
+        self.children = np.zeros((1, 2**self._columns), np.int64)
+        self.depth = np.zeros((self._columns, 1), np.int64)
+        self.values = np.zeros((NODES.size**self._columns, responses, 1))
+        self._rows, self._error = (
+            np.zeros(1),
+            np.zeros(1),
+        )  # the error is a share of the mean square
+        self._add(np.arange(x.shape[1]), np.zeros((self._columns, roots.max() + 1), np.int64))
+
+    def grow(self, tolerance: float) -> None:
+        """Split the worst leaves, or give them up to the exact fit, until the error is small."""
+        while self._error.sum() > tolerance**2:
+            order = np.argsort(self._error)
+            worst = order[np.cumsum(self._error[order]) > 0.7 * tolerance**2]
+            self.children[worst], self._error[worst] = EXACT, 0.0
+            sides = np.zeros(self.depth.shape, bool)
+            sides[:, worst] = self._rough_sides(worst) & (self.depth[:, worst] < _MOST_DEPTH)
+            # A box is not split if its rows cost less than its children would, nor once the
+            # surface has cost half as much as fitting every row.
+            cost = 2 ** sides.sum(axis=0) * (NODES.size - 1) ** self._columns
+            split = sides.any(axis=0) & (self._rows > cost)
+            self._spent += cost[split].sum()
+            if split.any() and self._spent < self._x.shape[1] / 2:
+                self._split(np.flatnonzero(split[self._box]), sides)
+
+    def _rough_sides(self, boxes: np.ndarray) -> np.ndarray:
+        """Return the sides (k, boxes) along which the highest power is large."""
+        values = self.values[..., boxes].reshape(*[NODES.size] * self._columns, -1, boxes.size)
+        roughness = np.array(
+            [
+                np.square(np.tensordot(TO_LAGRANGE[:, -1], values, (0, axis)))
+                .reshape(-1, boxes.size)
+                .sum(axis=0)
+                for axis in range(self._columns)
+            ]
+        )
+        return np.asarray(roughness >= roughness.max(axis=0) / 8)
+
+    def _split(self, rows: np.ndarray, sides: np.ndarray) -> None:
+        """Halve the boxes of these rows along some sides, with a child wherever there is a row."""
+        fan, parents, halved = self.children.shape[1], self._box[rows], corner(sides)
+        places = self._cube.take(rows, axis=1) * (2.0**self.depth).take(parents, axis=1)
+        slots = parents * fan + (corner(places - np.floor(places)) & halved[parents])
+        used = np.flatnonzero(np.bincount(slots))
+        self.children.flat[used] = self._rows.size + np.arange(used.size)
+        self._box[rows] = self.children.ravel()[slots]
+        # Corners that differ only on a side that was not halved share a child.
+        split = np.unique(used // fan)[:, None]
+        self.children[split[:, 0]] = self.children[split, np.arange(fan) & halved[split]]
+        self._add(rows, (self.depth + sides)[:, used // fan])
+
+    def _add(self, rows: np.ndarray, depth: np.ndarray) -> None:
+        """Evaluate new boxes, which `rows` are already assigned to, and probe their error."""
+        count, first = depth.shape[1], self._rows.size
+        members = self._box[rows] - first
+        sizes = np.bincount(members)
+        by_box = rows[np.argsort(members.astype(np.min_scalar_type(count)), kind="stable")]
+        draws = (np.arange(_PROBES)[:, None] + self._random.random((_PROBES, count))) / _PROBES
+        probes = by_box[sizes.cumsum() - sizes + (draws * sizes).astype(int)]
+
+        side = 0.5**depth
+        start = np.floor(self._cube[:, probes[0]] / side) * side  # (k, boxes)
+        steps = np.array(list(product(NODES, repeat=self._columns))).T
+        cube = start[:, None, :] + steps[..., None] * side[:, None, :]
+        nodes = np.repeat(self._x[:, None, probes[0]], steps.shape[1], axis=1)
+        numeric = self._axes.from_cube(cube.reshape(self._columns, -1))
+        nodes[self._axes.columns] = numeric.reshape(cube.shape)
+        points = np.concat([nodes, self._x[:, probes]], axis=1)
+        found = self._exact(points.reshape(len(points), -1)).reshape(-1, points.shape[1], count)
+        values, truths = np.split(found.transpose(1, 0, 2), [steps.shape[1]])
+        misses = [
+            interpolate(values, (self._cube[:, probe] - start) / side) - truth
+            for probe, truth in zip(probes, truths, strict=True)
+        ]
+        error = np.square(misses).mean(axis=0).max(axis=0) * np.bincount(members, self._share[rows])
+
+        own = np.repeat(first + np.arange(count)[:, None], self.children.shape[1], axis=1)
+        self.children, self.depth = np.concat([self.children, own]), np.hstack([self.depth, depth])
+        self.values = np.concat([self.values, values], axis=2)
+        self._rows, self._error = np.r_[self._rows, sizes], np.r_[self._error, error]
