@@ -1,10 +1,12 @@
 """Every branch on which array library is in use. The rest of the package is plain array API."""
 
+from . import counting
 from .arrays import (
     Array,
     Namespace,
     block_elements,
     device_of,
+    float32_is_reduced,
     full_precision,
     host_view,
     indices,
@@ -17,6 +19,7 @@ from .arrays import (
     untracked,
 )
 from .choice import Backend, backend_of, choose_backend
+from .interop import through_torch
 from .primitives import add_at, argsort, clamp, contract, gather, kth_smallest, put, split_at
 
 __all__ = [
@@ -30,7 +33,9 @@ __all__ = [
     "choose_backend",
     "clamp",
     "contract",
+    "counting",
     "device_of",
+    "float32_is_reduced",
     "full_precision",
     "gather",
     "host_view",
@@ -43,6 +48,7 @@ __all__ = [
     "on_gpu",
     "put",
     "split_at",
+    "through_torch",
     "to_numpy",
     "untracked",
 ]

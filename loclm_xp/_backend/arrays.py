@@ -1,5 +1,6 @@
 """What an array is and where it lives. Nothing here imports a library to learn a type."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeAlias
@@ -88,6 +89,19 @@ def block_elements(like: Array) -> int:
         free = 1 << 31
     # A block holds up to a dozen such temporaries of 8 bytes an element.
     return int(min(max(free // 128, 1 << 20), 1 << 26))
+
+
+def float32_is_reduced(like: Array) -> bool:
+    """Return whether the process has traded digits of float32 matrix products for speed (TF32)."""
+    if compat.is_cupy_array(like):
+        return os.environ.get("CUPY_TF32", "0") != "0"
+    if not compat.is_torch_array(like):
+        return False
+    import torch
+
+    matmul = getattr(torch.backends.cuda if on_gpu(like) else torch.backends.mkldnn, "matmul", None)
+    setting = getattr(matmul, "fp32_precision", None) or torch.get_float32_matmul_precision()
+    return setting not in ("none", "ieee", "highest")
 
 
 @contextmanager

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import array_api_compat as compat
 import numpy as np
 
-from .arrays import Array, device_of, indices, is_numpy, namespace
+from . import counting
+from .arrays import Array, device_of, indices, is_numpy, namespace, on_gpu
 
 
 def _is_mainstream(array: Array) -> bool:
@@ -108,5 +109,8 @@ def kth_smallest(values: Array, ranks: Sequence[int]) -> Array:
         side = values.topk(count - first if from_top else last + 1, largest=from_top, sorted=False)
         found = side.values.topk(len(ranks), largest=not from_top).values.movedim(-1, 0)
         return found if from_top else found.flip(0)
+    if count > 4 * counting.CAPACITY and on_gpu(values):
+        lists = counting.HeldLists(xp.reshape(values, (1, -1, count)))
+        return xp.reshape(counting.select(lists, ranks), (len(ranks), *values.shape[:-1]))
     ordered = xp.sort(values, axis=-1, stable=False)
     return xp.moveaxis(gather(ordered, indices(ranks, values)), -1, 0)

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from .._backend import Array, clamp, contract, gather, indices, namespace, to_numpy
+from .._backend import Array, backend_of, namespace, to_numpy
 from .solve import Triangle, orthogonalise, solve
 from .terms import Terms
 
@@ -18,45 +18,51 @@ class Dependence:
 
     terms: Terms
     dropped: list[int]
-    origin: Array  # (d, 1)
-    unit: Array  # (d, 1)
-    relations: Array  # (P, dropped): each combination of terms is zero on the training rows
+    origin: np.ndarray  # (d, 1)
+    unit: np.ndarray  # (d, 1)
+    relations: np.ndarray  # (dropped, P): each combination of terms is zero on the training rows
 
     @classmethod
     def find(cls, terms: Terms, x: Array) -> Self | None:
         """Return the dependence among the terms of rows x (d, n), or None if there is none."""
-        xp, rows = namespace(x), x.shape[1]
         if len(terms) == 1:
             return None
-        sample = x[:, :: max(1, rows // (256 + 4 * len(terms)))]
+        sample = to_numpy(x[:, :: max(1, x.shape[1] // (256 + 4 * len(terms)))])
         middle = sample.shape[1] // 2
-        origin = xp.sort(sample, axis=1)[:, middle : middle + 1]
-        # A low quantile of the nonzero deviations: stray values do not move it.
-        spread = xp.abs(sample - origin)
-        unit = xp.sort(xp.where(spread > 0, spread, 1.0), axis=1)[:, middle : middle + 1]
+        origin = np.sort(sample, axis=1)[:, middle, None]
+        # A median of the deviations: stray values do not move it.
+        spread = abs(sample - origin)
+        unit = np.sort(np.where(spread > 0, spread, 1), axis=1)[:, middle, None]
         # Full rank on a sample settles the question, and nearly always does.
-        for part in (sample, x) if sample.shape[1] < rows else (x,):
-            triangle = _factor(terms.at((part - origin) / unit))
-            dropped = np.flatnonzero(to_numpy(triangle.inverse[:, 0]) == 0).tolist()
+        for part in (sample, x) if sample.shape[1] < x.shape[1] else (sample,):
+            triangle = _factor(terms, (to_numpy(part) - origin) / unit)
+            dropped = np.flatnonzero(triangle.inverse == 0).tolist()
             if not dropped:
                 return None
-        identity = xp.eye(len(terms), dtype=x.dtype, device=x.device)
-        gaps = solve(triangle, identity[:, :, None]).gaps[:, :, 0]
-        return cls(terms, dropped, origin, unit, gather(gaps.T, indices(dropped, x)))
+        gaps = solve(triangle, np.eye(len(terms), dtype=unit.dtype)[..., None]).gaps
+        return cls(terms, dropped, origin, unit, gaps[dropped, :, 0])
 
     def broken_by(self, queries: Array) -> Array:
         """Return which queries (d, m) do not obey the relations."""
-        xp = namespace(queries)
-        terms = self.terms.at((queries - self.origin) / self.unit)
-        size = xp.abs(self.relations).T @ xp.abs(terms) + 1
-        return xp.any(xp.abs(self.relations.T @ terms) > 100 * RANK_TOLERANCE * size, axis=0)
+        xp, move = namespace(queries), backend_of(queries).move
+        terms, relations = (
+            self.terms.at((queries - move(self.origin)) / move(self.unit)),
+            move(self.relations),
+        )
+        size = xp.abs(relations) @ xp.abs(terms) + 1
+        return xp.any(xp.abs(relations @ terms) > 100 * RANK_TOLERANCE * size, axis=0)
 
 
-def _factor(terms: Array) -> Triangle:
-    # Rows of equal length have the same rank, and no huge row can hide the others.
-    xp = namespace(terms)
-    rows = (terms / xp.sqrt(clamp(contract(terms, terms), 1.0)))[:, None, :]
-    return orthogonalise(rows, rows[:0, ...], rank_tolerance(terms)).triangle
+def _factor(terms: Terms, offsets: np.ndarray) -> Triangle:
+    step, summary = 4096 + 4 * len(terms), np.empty((len(terms), 0), offsets.dtype)
+    for start in range(0, offsets.shape[1], step):
+        rows = terms.at(offsets[:, start : start + step])
+        # Rows of equal size have the same rank, and no huge row can hide the others.
+        rows /= abs(rows).max(axis=0)
+        before = np.linalg.qr(summary.T, mode="r").T if start else summary
+        summary = np.hstack([before, rows])
+    with np.errstate(divide="ignore"):
+        return orthogonalise(summary[:, None], summary[:0, None], rank_tolerance(offsets)).triangle
 
 
 def rank_tolerance(like: Array) -> float:

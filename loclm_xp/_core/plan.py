@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from .._backend import Array, block_elements, contract, gather, is_numpy, on_gpu
+from .._backend import Array, block_elements, contract, float32_is_reduced, gather, is_numpy, on_gpu
 from .._engines import Job, choose_engine
 from .._engines.base import Engine
 from .cells import Budget, Cells, cells_of_all_rows
@@ -53,6 +53,8 @@ class Plan:
         bounded = all(_is_local(rule) for rule in request.rules)
         job = Job(model.x, count * candidates * (features + 50), on_line and bounded)
         chosen = choose_engine(engine, job)
+        if chosen.name == "array" and float32_is_reduced(model.x):
+            dtype = model.x.dtype
         threads = thread_limit() if is_numpy(model.x) and not tiny else 1
         threads = max(1, min(threads, int(_THREAD_MEMORY // (candidates * _row_width(model)))))
         if all(math.isinf(rule.fixed) for rule in request.rules):

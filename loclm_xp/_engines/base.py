@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend import Array, gather, indices
-from .._core.kernels import Kernel
+from .._backend import Array, gather, indices, namespace
+from .._core.kernels import Kernel, inverse_square
 
 
 class Weighting(NamedTuple):
@@ -22,6 +22,12 @@ class Weighting(NamedTuple):
     radius: Array  # (S, C, Q); may be 0 or infinite
     nearest: Array  # (C, Q): the Gaussian is 1 at this distance
     power: int  # 1, or 2 for standard errors
+
+    def bounds(self) -> tuple[Array, Array, Array]:
+        """Return 1 / radius^2, the least squared distance, and the one where weights end."""
+        sharpness, least = inverse_square(self.radius), self.nearest**2
+        slack = 1 + 4 * namespace(least).finfo(least.dtype).eps  # the nearest row always counts
+        return sharpness, least, least * slack + self.kernel.edge / sharpness
 
 
 class Features(NamedTuple):

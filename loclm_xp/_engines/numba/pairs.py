@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._backend import Array
-from ..._core.kernels import inverse_square
 from ..base import Engine, Features, Sums, Weighting
 from . import select, sums
 from .compiling import plain
@@ -19,10 +18,9 @@ def kth_distances(queries: Array, rows: Array, ranks: Sequence[int]) -> Array:
 
 
 def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: Features) -> Sums:
-    kernel, radius, nearest, power = weighting
+    kernel, radius, _, power = weighting
     count, info = queries.shape[2], np.finfo(queries.dtype)
-    least, sharpness = nearest**2, inverse_square(radius)
-    limit = least * (1 + 4 * info.eps) + kernel.edge / sharpness
+    sharpness, least, limit = weighting.bounds()
     scale = (
         np.minimum(sharpness ** (kernel.order / 2), info.max) if kernel.compact else -sharpness / 2
     )
