@@ -11,7 +11,7 @@ from ._backend import Array, choose_backend, gather, indices, to_numpy
 from ._core.model import Estimates, Request
 from ._data.schema import Queries
 from ._insample import InSample
-from ._messages import counted, warn
+from ._messages import CountedWarning, warn
 from ._smoother import Smoother
 from ._summary import Summary, describe, summarise
 from ._surface import Surface
@@ -250,10 +250,11 @@ class Fit:
     def _warn_of(self, doubtful: int) -> None:
         if doubtful:
             larger = "more neighbors" if self.neighbors else f"a larger {self._settings.rule}"
-            warn(
-                f"{counted(doubtful, 'query', 'queries')} lay far outside the neighbours, or broke "
-                f"a dependency among the training columns. Treat them with care, or use {larger}."
+            problem = (
+                "of new data lay far outside the neighbours, or broke a dependency among the "
+                f"training columns. Treat those results with care, or use {larger}."
             )
+            warn(CountedWarning(doubtful, problem))
 
     def _in_y_units(self, values: Array) -> Array:
         return values * self._smoother.y_scale + self._smoother.y_center

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from ._backend import Backend, choose_backend, home_of
 from ._data.training import Roles, Training, read_training
 from ._fit import Fit
 from ._settings import Settings, dtype_name, radius_rule
@@ -111,7 +112,7 @@ def prepare(x: Any, y: Any, **options: Any) -> tuple[Training, Settings]:
     unknown = options.keys() - defaults.keys()
     if unknown:
         raise TypeError(f"loclm has no option {min(unknown)!r}.")
-    option = defaults | options
+    option: dict[str, Any] = defaults | options
     rule, size = radius_rule(option["span"], option["neighbors"], option["tau"])
     settings = Settings(
         rule,
@@ -124,7 +125,8 @@ def prepare(x: Any, y: Any, **options: Any) -> tuple[Training, Settings]:
         },
     )
     roles = Roles(*(option[name] for name in Roles._fields))
-    training = read_training(
-        x, y, option["weights"], roles, settings.degree, option["backend"], option["device"]
-    )
-    return training, settings
+
+    def place(columns: list[Any]) -> Backend:
+        return choose_backend(option["backend"], option["device"], home_of([*columns, size]))
+
+    return read_training(x, y, option["weights"], roles, settings.degree, place), settings

@@ -3,6 +3,7 @@
 import inspect
 import os
 import warnings
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from contextlib import AbstractContextManager
 
@@ -11,6 +12,29 @@ _PACKAGE = os.path.dirname(__file__) + os.sep
 
 class LoclmWarning(UserWarning):
     """Rows or columns were left out, or some predictions deserve doubt."""
+
+
+class CountedWarning(LoclmWarning):
+    """A warning about a number of rows, so that those of many batches can be added up."""
+
+    def __init__(self, count: int, predicate: str) -> None:
+        super().__init__(count, predicate)
+        self.count, self.predicate = int(count), predicate
+
+    def __str__(self) -> str:
+        return f"{counted(self.count, 'row')} {self.predicate}"
+
+    @classmethod
+    def totals(cls, caught: Iterable[object]) -> list[str]:
+        """Return each message once, with its counts summed."""
+        counts: Counter[str] = Counter()
+        others = []
+        for warning in caught:
+            if isinstance(warning, cls):
+                counts[warning.predicate] += warning.count
+            else:
+                others.append(str(warning))
+        return [*dict.fromkeys(others), *(str(cls(count, text)) for text, count in counts.items())]
 
 
 class BadValue(ValueError):
@@ -24,12 +48,12 @@ class BadValue(ValueError):
         return f"Column {self.column!r} of {self.source}, at position {self.row}, {self.problem}"
 
 
-def warn(message: str) -> None:
+def warn(message: str | LoclmWarning) -> None:
     """Warn at the first caller outside this package."""
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, LoclmWarning, stacklevel=level)
+    warnings.warn(LoclmWarning(message) if isinstance(message, str) else message, stacklevel=level)
 
 
 def quiet() -> AbstractContextManager[None]:
@@ -43,5 +67,5 @@ def listing(items: Iterable[object], most: int = 10) -> str:
     return ", ".join(shown[:most]) + more if shown else "none"
 
 
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"

@@ -86,6 +86,6 @@ def _chosen(
     values = np.atleast_1d(np.asarray(value, np.float64))
     if values.shape != (len(numeric),):
         raise ValueError(
-            f"{option} has {values.size} values, but the numeric columns are {listing(numeric, 100)}."
+            f"{option} has {values.size} values for the numeric columns {listing(numeric, 100)}."
         )
     return dict(zip(numeric, values.tolist(), strict=True))

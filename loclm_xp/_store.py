@@ -104,11 +104,11 @@ def _read(
     home = choose_backend(backend, device)
     header, arrays = _contents(file, name)
     try:
-        schema = Schema(
-            *(tuple(map(_variable, header["schema"][part])) for part in ("variables", "constant")),
-            named=header["schema"]["named"],
-            given_columns=header["schema"]["given_columns"],
-        )  # type: ignore[misc]
+        saved = header["schema"]
+        variables, constant = (
+            tuple(map(_variable, saved[key])) for key in ("variables", "constant")
+        )
+        schema = Schema(variables, constant, saved["named"], saved["given_columns"])
         training = Training(
             schema,
             arrays["x"],

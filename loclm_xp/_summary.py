@@ -49,7 +49,8 @@ class Summary:
             "Dropped as dependent": self.dependent_columns and listing(self.dependent_columns),
             "Method": self.method,
             "Effective parameters": _figures(self.effective_parameters),
-            "Sigma": f"{_figures(self.sigma)} on {_figures(self.degrees_of_freedom)} degrees of freedom",
+            "Residual freedom": _figures(self.degrees_of_freedom),
+            "Sigma": _figures(self.sigma),
             "R^2": _figures(self.r_squared),
             "Leave-one-out RMSE": _figures(self.loo_rmse),
             "GCV": _figures(self.gcv),
@@ -115,7 +116,7 @@ def _method(fit: "Fit") -> str:
         f"degree {settings.degree}",
     ]
     if settings.robust:
-        parts.append(counted(settings.robust, "robust pass", "robust passes"))
+        parts.append(counted(settings.robust, "robust pass"))
     if settings.tol is not None:
         parts.append(f"tol={settings.tol:g} ({'interpolated' if fit._surface else 'exact'})")
     return ", ".join(parts)

@@ -115,7 +115,7 @@ class LocalLinear(torch.nn.Module):
         else:
             result = fit.predict(queries)
         dtype = torch.promote_types(x.dtype, y.dtype)
-        return result.to(dtype) if dtype.is_floating_point else result  # type: ignore[no-any-return]
+        return result.to(dtype) if dtype.is_floating_point else result
 
     def _fit(self, x: torch.Tensor, y: torch.Tensor, weights: torch.Tensor | None) -> Fit:
         options = self.options | {name: getattr(self, name) for name in self._tensor_options}

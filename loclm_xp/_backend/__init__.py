@@ -18,7 +18,7 @@ from .arrays import (
     to_numpy,
     untracked,
 )
-from .choice import Backend, backend_of, choose_backend
+from .choice import Backend, backend_of, choose_backend, home_of
 from .interop import through_torch
 from .primitives import add_at, argsort, clamp, contract, gather, kth_smallest, put, split_at
 
@@ -38,6 +38,7 @@ __all__ = [
     "float32_is_reduced",
     "full_precision",
     "gather",
+    "home_of",
     "host_view",
     "indices",
     "is_array",

@@ -37,7 +37,7 @@ def on_gpu(array: Array) -> bool:
 
 def indices(positions: Sequence[int] | np.ndarray, like: Array) -> Array:
     """Return host positions as an index array beside `like`."""
-    return namespace(like).asarray(np.asarray(positions, np.int64), device=device_of(like))
+    return namespace(like).asarray(np.array(positions, np.int64), device=device_of(like))
 
 
 def to_numpy(array: Array) -> np.ndarray:

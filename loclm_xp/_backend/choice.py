@@ -8,7 +8,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from .arrays import Array, Namespace, device_of, is_numpy, namespace, on_gpu, to_numpy
+from .arrays import Array, Namespace, device_of, is_array, is_numpy, namespace, on_gpu, to_numpy
 
 _INSTALL = {
     "numpy": "numpy",
@@ -44,7 +44,7 @@ class Backend:
             array = self.xp.from_dlpack(array.detach() if compat.is_torch_array(array) else array)
         elif namespace(array) is not self.xp:
             # PyTorch takes neither negative strides nor read-only memory.
-            array = np.require(to_numpy(array), requirements="CW")
+            array = np.require(to_numpy(array), requirements=["C", "W"])
         return self.xp.asarray(array, dtype=dtype, device=self.device)
 
 
@@ -53,6 +53,13 @@ def backend_of(array: Array) -> Backend:
         return Backend("numpy", np, "cpu")
     xp = namespace(array)
     return Backend(xp.__name__.removeprefix("array_api_compat."), xp, device_of(array))
+
+
+def home_of(values: list[Any]) -> Backend | None:
+    """Return where the arrays among some values are: a GPU if any is on one, NumPy last."""
+    arrays = filter(is_array, values)
+    best = max(arrays, key=lambda array: (on_gpu(array), not is_numpy(array)), default=None)
+    return None if best is None else backend_of(best)
 
 
 def choose_backend(name: str | None, device: Any, current: Backend | None = None) -> Backend:

@@ -59,7 +59,7 @@ def _factor(terms: Terms, offsets: np.ndarray) -> Triangle:
         rows = terms.at(offsets[:, start : start + step])
         # Rows of equal size have the same rank, and no huge row can hide the others.
         rows /= abs(rows).max(axis=0)
-        before = np.linalg.qr(summary.T, mode="r").T if start else summary
+        before = np.transpose(np.linalg.qr(summary.T, mode="r")) if start else summary
         summary = np.hstack([before, rows])
     with np.errstate(divide="ignore"):
         return orthogonalise(summary[:, None], summary[:0, None], rank_tolerance(offsets)).triangle

@@ -61,7 +61,7 @@ class Terms:
         )
 
     def pull_back(self, by_terms: Array, offsets: Array) -> Array:
-        """Turn derivatives (P, ...) by the terms at `offsets` into those (d, ...) by the offsets."""
+        """Turn derivatives by the terms (P, ...) into derivatives by the offsets (d, ...)."""
         xp = namespace(offsets)
         zeros = xp.zeros_like(by_terms[0, ...] * offsets[0, ...])
         columns = [zeros] * offsets.shape[0]
@@ -90,7 +90,7 @@ def _products(terms: Terms, responses: int) -> Products:
     monomials, count, factor_of = terms.monomials, len(terms), terms.factor_of
     slots = np.empty((count, count + responses), np.int64)
     seen: dict[tuple[int, ...] | None, int] = {}
-    pairs = []
+    pairs: list[tuple[int, int]] = []
     for i, j in combinations_with_replacement(range(count), 2):
         product = tuple(sorted(monomials[i] + monomials[j]))
         key: tuple[int, ...] | None = product

@@ -61,8 +61,8 @@ class Boxes:
         nowhere = xp.full_like(low[:, :1], xp.inf)
         while True:
             if size >= smallest:
-                padded = (xp.concat([side, nowhere], axis=1) for side in (low, high))
-                levels.append(cls(*padded, size))
+                padded = [xp.concat([side, nowhere], axis=1) for side in (low, high)]
+                levels.append(cls(padded[0], padded[1], size))
                 if low.shape[1] == 1:
                     return levels
             if low.shape[1] % 2:

@@ -86,7 +86,8 @@ def _read_series(series: Any, name: Hashable) -> Column:
     if series.dtype not in (nw.Categorical, nw.Enum):
         return read_column(values, name)
     # pyarrow gives a null in a dictionary column some other row's value.
-    values = np.where(series.is_null().to_numpy(), None, values.astype(object))  # type: ignore[call-overload]
+    values = values.astype(object)
+    values[series.is_null().to_numpy()] = None
     found = as_labels(_read_objects(values, name))
     if series.dtype == nw.Categorical and series.implementation.is_polars():
         return Labels(found.codes, found.labels)  # unlike its Enum, it has no order of its own

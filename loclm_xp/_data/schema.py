@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .._backend import Array, Backend, backend_of, gather, indices, is_array, to_numpy
-from .._messages import BadValue, counted, listing, warn
+from .._messages import BadValue, CountedWarning, counted, listing, warn
 from .columns import Column, Label, Labels, Numbers, Unit, as_labels, recode
 from .table import Table, as_table
 
@@ -73,7 +73,7 @@ class Schema:
     def encode(self, newdata: Any, unseen: str, backend: Backend) -> Queries:
         """Return the design of new rows. Rows from the host stay there, to be streamed."""
         table = self._as_rows(as_table(newdata, "newdata"))
-        positions = self._match(table)
+        positions = self.match(table)
         if all(isinstance(raw, np.ndarray) or not is_array(raw) for raw in table.columns):
             backend = backend_of(np.empty(0))
         values, novel = [], np.zeros(table.rows, bool)
@@ -94,10 +94,9 @@ class Schema:
             for _ in range(v.width)
         ]
         missing |= missing_rows(x, keys, "newdata")
-        if missing.any():
-            warn(f"{counted(missing.sum(), 'row')} of newdata with a missing value gave NaN.")
-        if novel.any():
-            warn(f"{counted(novel.sum(), 'row')} of newdata with an unseen level gave NaN.")
+        for rows, fault in ((missing, "a missing value"), (novel, "an unseen level")):
+            if rows.any():
+                warn(CountedWarning(rows.sum(), f"of new data with {fault} gave NaN."))
         usable = ~(missing | novel)
         if usable.all():
             return Queries(x, None)
@@ -114,7 +113,7 @@ class Schema:
             return table
         return Table(table.source, None, [vector[j : j + 1] for j in range(table.rows)], 1)
 
-    def _match(self, table: Table) -> list[int]:
+    def match(self, table: Table) -> list[int]:
         """Return where each variable is among the columns of new data."""
         keys = [variable.key for variable in self.variables]
         if self.named and table.names is not None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ class Table:
     rows: int
     is_vector: bool = False  # it was given with one dimension
 
-    @property
+    @cached_property
     def keys(self) -> list[Hashable]:
         """What options call the columns: their names, or else their positions."""
         return list(range(len(self.columns))) if self.names is None else self.names

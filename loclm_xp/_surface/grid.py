@@ -68,7 +68,7 @@ class Surface:
         return cls(axes, *(arrays[f"surface_{field.name}"] for field in fields(cls)[1:]))
 
     def estimate(self, smoother: Smoother, request: Request) -> Estimates:
-        """Answer a request for predictions as the smoother would, exactly where there is no leaf."""
+        """Answer a request for predictions; where there is no leaf, the smoother does."""
         xp, move = smoother.backend.xp, smoother.backend.move
         values, covered = self.predict(host_view(request.queries * smoother.unit))
         values = (move(values) - smoother.y_center) / smoother.y_scale

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 
 # Fused multiply-adds only: full fastmath would assume away the infinities that padding relies on.
-_OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
 
 inline: Callable[[Any], Any] = numba.njit(inline="always", **_OPTIONS)
 
@@ -27,7 +27,7 @@ def unmanaged(function: Callable[..., Any]) -> Any:
 
 def plain(array: np.ndarray) -> np.ndarray:
     """Return a contiguous, writable array: each other kind would be compiled for anew."""
-    return np.require(array, requirements="CW")
+    return np.require(array, requirements=["C", "W"])
 
 
 @inline

@@ -6,11 +6,10 @@ by what float32 can have lost, and the handful of rows inside it are looked at i
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ..._backend import Array
 from .compiling import aligned, compiled, inline, unmanaged
-from .simd import in_range, lanes, load, spread, store, zeros
+from .simd import in_range, lanes, load, spread, store, trailing_zeros, zeros
 
 _BATCH = 4  # queries that share each load of the rows
 _RUN = 32  # keys tested at once for lying in the bracket
@@ -91,7 +90,7 @@ def _shifted(key: int, offset: float, columns: int, sign: float) -> int:
     distance = np.sqrt(np.float64(np.int32(key).view(np.float32)))
     error = 2.0**-22 * ((columns + 4) * distance + 2 * np.sqrt(offset)) + 1e-18
     moved = np.float32(max(distance + sign * error, 0.0) ** 2)
-    return min(np.int64(moved.view(np.int32)), _INFINITY) if key < _INFINITY else key
+    return min(int(np.int64(moved.view(np.int32))), _INFINITY) if key < _INFINITY else key
 
 
 @inline
@@ -108,7 +107,7 @@ def _bracket(
 ) -> tuple[int, int, int, int]:
     """Return keys (low, high] around a rank, and how many keys are up to each."""
     low, high, below, upto = -1, _INFINITY, 0, size
-    guess = guesses[r] if guesses[r] >= 0 else np.int64(keys[size // 2])
+    guess = guesses[r] if guesses[r] >= 0 else int(np.int64(keys[size // 2]))
     slope, boost, stalls = slopes[r], 1.0, 0
     while upto - below > few and high - low > 1:
         guess = min(max(guess, low + 1), high - 1)
@@ -121,7 +120,7 @@ def _bracket(
         aim = rank + 1 + (few if upto - rank > rank - below else -few) / 3
         if low < 0 or high == _INFINITY:
             step = slope * boost * (aim - count)
-            guess += np.int64(step + boost if count <= rank else step - boost)
+            guess += int(step + boost if count <= rank else step - boost)
             boost *= 3
             continue
         stalls = stalls + 1 if 2 * (upto - below) > before else 0
@@ -129,7 +128,7 @@ def _bracket(
             break  # ties: no bracket is much narrower
         slope = (high - low) / (upto - below)
         share = min(max((aim - below) / (upto - below), 0.0), 1.0)
-        guess = low + np.int64((high - low) * (0.5 if stalls >= 2 else share))
+        guess = low + int((high - low) * (0.5 if stalls >= 2 else share))
         if upto - below > few and boost > 0:
             slopes[r], boost = 0.75 * slopes[r] + 0.25 * min(slope, 4 * slopes[r] + 1), 0.0
     guesses[r] = high if low < 0 else low if high == _INFINITY else (low + high) // 2

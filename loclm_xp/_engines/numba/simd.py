@@ -9,12 +9,19 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils, codegen, config
-from numba.extending import intrinsic, models, overload, register_model
+from numba.cpython.unsafe import numbers
+from numba.extending import models, overload, register_model
 
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-VECTOR_BYTES = 128 if "+avx512f" in _FEATURES else 64
+_TARGET = getattr(config, "CPU_FEATURES", None)
+VECTOR_BYTES = (
+    128 if "+avx512f" in (codegen.get_host_cpu_features() if _TARGET is None else _TARGET) else 64
+)
+
+# A call leaves out an intrinsic's first parameter, which Numba's annotations do not say.
+intrinsic: Any = extending.intrinsic
+trailing_zeros: Any = numbers.trailing_zeros
 
 
 class Vector(types.Type):

@@ -6,11 +6,21 @@ Only rows that have weight in some lane are listed, so that later work skips the
 import math
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ..._backend import Array
 from .compiling import inline, unmanaged
-from .simd import absolute, any_less, at_most, keep_if_less, load, spread, sqrt, store, zeros
+from .simd import (
+    absolute,
+    any_less,
+    at_most,
+    keep_if_less,
+    load,
+    spread,
+    sqrt,
+    store,
+    trailing_zeros,
+    zeros,
+)
 
 _TAYLOR = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
 
@@ -92,7 +102,7 @@ def near_rows(
 @inline
 def _keep(squared: Array, row: int, value: Array, limit: Array) -> int:
     store(squared, (0, row, 0), value)
-    return np.int64(any_less(value, limit))
+    return int(any_less(value, limit))
 
 
 @unmanaged
@@ -120,9 +130,8 @@ def weigh(
         for run in range(0, found, 64):
             hits = 0
             for i in range(run, min(run + 64, found)):
-                hits |= np.int64(any_less(load(squared, (0, near[np.uintp(i)], 0)), limit)) << (
-                    i - run
-                )
+                distance = load(squared, (0, near[np.uintp(i)], 0))
+                hits |= int(any_less(distance, limit)) << (i - run)
             while hits:
                 picks[slot, np.uintp(count)] = near[np.uintp(run + trailing_zeros(hits))]
                 hits &= hits - 1

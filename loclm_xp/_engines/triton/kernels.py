@@ -11,7 +11,7 @@ import triton.language as tl
 
 
 @triton.jit
-def _queries(count, BM: tl.constexpr):
+def _queries(count: tl.tensor, BM: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Return this program's cell, its queries' positions in (C, Q), and which of them exist."""
     tiles = tl.cdiv(count, BM)
     cell = (tl.program_id(0) // tiles).to(tl.int64)
@@ -21,8 +21,9 @@ def _queries(count, BM: tl.constexpr):
 
 @triton.jit
 def _squared_distances(
-    LEFT, RIGHT, cell, queries, rows, size, K: tl.constexpr, PRECISION: tl.constexpr
-):
+    LEFT: tl.tensor, RIGHT: tl.tensor, cell: tl.tensor, queries: tl.tensor, rows: tl.tensor,
+    size: tl.tensor, K: tl.constexpr, PRECISION: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     k = tl.arange(0, 16)
     squared = tl.zeros([queries.shape[0], rows.shape[0]], LEFT.dtype.element_ty)
     for first in range(0, K, 16):
@@ -37,10 +38,11 @@ def _squared_distances(
 
 @triton.jit
 def survey_kernel(
-    LEFT, RIGHT, LOW, HIGH, UPTO_LOW, BELOW_HIGH, TAKEN, INSIDE, count, size, run,
-    K: tl.constexpr, PRECISION: tl.constexpr, CAPACITY: tl.constexpr,
+    LEFT: tl.tensor, RIGHT: tl.tensor, LOW: tl.tensor, HIGH: tl.tensor, UPTO_LOW: tl.tensor,
+    BELOW_HIGH: tl.tensor, TAKEN: tl.tensor, INSIDE: tl.tensor, count: tl.tensor, size: tl.tensor,
+    run: tl.tensor, K: tl.constexpr, PRECISION: tl.constexpr, CAPACITY: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     """Count the distances up to LOW and below HIGH, and copy out CAPACITY of those between."""
     cell, queries, exists = _queries(count, BM)
     low, high = tl.load(LOW + queries)[:, None], tl.load(HIGH + queries)[:, None]
@@ -63,9 +65,9 @@ def survey_kernel(
 
 @triton.jit
 def least_kernel(
-    LEFT, RIGHT, LEAST, count, size, run,
-    K: tl.constexpr, PRECISION: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr,
-):  # fmt: skip
+    LEFT: tl.tensor, RIGHT: tl.tensor, LEAST: tl.tensor, count: tl.tensor, size: tl.tensor,
+    run: tl.tensor, K: tl.constexpr, PRECISION: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr,
+) -> None:  # fmt: skip
     """LEAST (C, Q, runs) = the smallest product in each run of rows."""
     cell, queries, exists = _queries(count, BM)
     least = tl.full([BM, BN], float("inf"), LEFT.dtype.element_ty)
@@ -79,10 +81,11 @@ def least_kernel(
 
 @triton.jit
 def sums_kernel(
-    LEFT, RIGHT, SHARPNESS, LEAST, LIMIT, FEATURES, SUMS, count, size, run, width,
-    K: tl.constexpr, PRECISION: tl.constexpr, ORDER: tl.constexpr, POWER: tl.constexpr,
-    BM: tl.constexpr, BN: tl.constexpr, BF: tl.constexpr,
-):  # fmt: skip
+    LEFT: tl.tensor, RIGHT: tl.tensor, SHARPNESS: tl.tensor, LEAST: tl.tensor, LIMIT: tl.tensor,
+    FEATURES: tl.tensor, SUMS: tl.tensor, count: tl.tensor, size: tl.tensor, run: tl.tensor,
+    width: tl.tensor, K: tl.constexpr, PRECISION: tl.constexpr, ORDER: tl.constexpr,
+    POWER: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BF: tl.constexpr,
+) -> None:  # fmt: skip
     """SUMS (C, Q, width), in float64, += weights @ FEATURES (C, N, width). Axis 2 is features."""
     cell, queries, exists = _queries(count, BM)
     sharpness, limit = tl.load(SHARPNESS + queries)[:, None], tl.load(LIMIT + queries)[:, None]

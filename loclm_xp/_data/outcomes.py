@@ -1,0 +1,71 @@
+"""`y` and `weights`: numbers that come apart from x, or as columns of it."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from .._backend import Array, Backend, is_array, namespace
+from .._messages import counted, listing
+from .columns import Labels, Numbers
+from .limits import NUMBER
+from .table import Table, as_table
+
+
+@dataclass(frozen=True)
+class Outcome:
+    table: Table
+    positions: list[int]  # the columns of x that it is made of, if any
+    given: Any
+
+    @classmethod
+    def find(cls, given: Any, option: str, x: Table) -> Self:
+        several = isinstance(given, list | tuple) and all(isinstance(item, str) for item in given)
+        if several and len(given) == x.rows and given[0] not in x.keys:
+            several = False  # text for values, which has its own message
+        if several or isinstance(given, str | int | np.integer):
+            positions = x.positions(given, option)
+            names = x.names and [x.names[position] for position in positions]
+            columns = [x.columns[position] for position in positions]
+            table = Table(option, names, columns, x.rows, is_vector=not several)
+        else:
+            table, positions = as_table(given, option), []
+        if given is None or not table.columns:
+            raise ValueError(f"{option} is empty. Pass its values, or the name of its column in x.")
+        if table.rows != x.rows:
+            raise ValueError(
+                f"x has {counted(x.rows, 'row')} but {option} has {table.rows:,}. "
+                "They must have one row for each observation."
+            )
+        return cls(table, positions, given)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        if self.table.names:
+            return tuple(map(str, self.table.names))
+        return ("y",) if self.table.is_vector else tuple(f"y{key}" for key in self.table.keys)
+
+    def read(self, backend: Backend) -> Array:
+        """Return a copy (columns, n) of the numbers."""
+        xp, whole, shape = backend.xp, self.given, (len(self.table.columns), self.table.rows)
+        is_matrix = is_array(whole) and whole.ndim == 2 and not np.ma.isMaskedArray(whole)
+        if is_matrix and namespace(whole).isdtype(whole.dtype, "real floating"):
+            return xp.reshape(xp.reshape(backend.move(whole).T, (-1,)) * 1, shape)
+        return xp.stack([backend.move(self._numbers(position)) for position in range(shape[0])])
+
+    def _numbers(self, position: int) -> Array:
+        column = self.table.read(position)
+        if isinstance(column, Numbers) and column.unit == "number":
+            return column.values
+        if not isinstance(column, Labels):
+            holds = f"{column.unit}s"
+        elif all(isinstance(label, bool) for label in column.labels):
+            return np.array([*column.labels, np.nan])[column.codes]
+        else:
+            words = [label for label in column.labels if not NUMBER.fullmatch(str(label))]
+            holds = f"text or categories ({listing(words or column.labels, 3)})"
+        named = f" (column {self.table.keys[position]!r})" if self.table.names else ""
+        raise TypeError(
+            f"{self.table.source}{named} must be numeric, but it holds {holds}. "
+            "Convert it to numbers."
+        )

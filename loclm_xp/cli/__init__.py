@@ -1,0 +1,62 @@
+"""The `loclm-xp` command."""
+
+import io
+import os
+import re
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+
+from .._messages import BadValue, CountedWarning, LoclmWarning
+from .arguments import parser
+
+# The library's advice names its arguments; here they are flags.
+_AS_FLAGS = {
+    r"factors=\[(.*?)\]": r"--factors \1",
+    r"\b(unseen|backend|device|engine)='([\w:]+)'": r"--\1 \2",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. An error that the user can mend is one line, and a non-zero status."""
+    arguments = parser().parse_args(argv)
+    from . import commands  # it is slow to import, and --help does not need it
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a level may not fit the terminal's code
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", LoclmWarning)
+            getattr(commands, arguments.command)(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return _fail("interrupted.", 130)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit
+        return 141
+    except BadValue as error:
+        return _fail(
+            f"Column {error.column!r} of {error.source}, row {error.row + 1}, {error.problem}"
+        )
+    except MemoryError:
+        return _fail("out of memory. Use fewer training rows or columns.")
+    except commands.USER_ERRORS as error:
+        return _fail(str(error))
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    for message in CountedWarning.totals(record.message for record in caught):
+        _say("warning", message)
+    return 0
+
+
+def _fail(message: str, status: int = 1) -> int:
+    _say("error", message)
+    return status
+
+
+def _say(kind: str, message: str) -> None:
+    for argument, flag in _AS_FLAGS.items():
+        message = re.sub(argument, flag, message)
+    print(f"loclm-xp: {kind}: {' '.join(message.splitlines())}", file=sys.stderr)

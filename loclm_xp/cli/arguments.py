@@ -1,0 +1,142 @@
+"""The commands and their flags."""
+
+import argparse
+from typing import Any, NoReturn
+
+from .. import __version__
+from .._core.kernels import KERNELS
+from .._engines import NAMES as ENGINES
+
+MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
+# The flags that are passed to `loclm` as they are, and those that name columns.
+PLAIN_OPTIONS = ("kernel", "degree", "robust", "unseen", "scale", "tol", "dtype")
+COLUMN_OPTIONS = ("factors", "distance_on", "regress_on")
+MODEL_FLAGS = (
+    "response",
+    "columns",
+    "weights",
+    "span",
+    "neighbors",
+    "tau",
+    *PLAIN_OPTIONS,
+    *COLUMN_OPTIONS,
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"loclm-xp: error: {message}. See {self.prog} --help.\n")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(
+        prog="loclm-xp", description="Exact local regression (LOESS) on CSV, TSV and Parquet files."
+    )
+    top.add_argument("--version", action="version", version=__version__)
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, source: str, output: str, required: bool = False) -> Any:
+        sub = commands.add_parser(name, help=purpose, description=purpose)
+        sub.add_argument("train", metavar="TRAIN", help=source)
+        sub.add_argument("-o", "--output", metavar="OUT", help=output, required=required)
+        _add_model_flags(sub, several=name == "tune")
+        _add_file_flags(sub)
+        _add_device_flags(sub)
+        return sub
+
+    table, either = "the training table", "the training table, or a saved model"
+    command("fit", "fit a model and print its summary", table, "write the model here")
+    predict = command(
+        "predict",
+        "add predictions to a table",
+        either,
+        "a .csv, .tsv or .parquet file (default: CSV on standard output)",
+    )
+    predict.add_argument(
+        "new", metavar="NEW", nargs="?", help="the rows to predict, of any size (default: TRAIN)"
+    )
+    predict.add_argument(
+        "--name", default="prediction", help="of the new column (default: prediction)"
+    )
+    predict.add_argument(
+        "--interval",
+        nargs="?",
+        const="confidence",
+        choices=("confidence", "prediction"),
+        help="add se, lower and upper",
+    )
+    tune = command("tune", "compare values of the radius", table, "write the best model here")
+    tune.add_argument(
+        "--criterion", default="loo", choices=("loo", "gcv", "aicc"), help="(default: loo)"
+    )
+    tune.add_argument("--plot", metavar="FILE", help="draw the scores in a .png, .svg or .pdf file")
+    plot = command("plot", "draw a fit", either, "a .png, .svg or .pdf file", required=True)
+    for sub in (predict, plot):
+        sub.add_argument(
+            "--level", type=float, default=0.95, help="of the interval (default: 0.95)"
+        )
+    commands.add_parser("info", help="list the backends, devices and engines that work here")
+    return top
+
+
+def _add_model_flags(command: Any, several: bool) -> None:
+    add = command.add_argument_group("model").add_argument
+    columns = {"metavar": "COL", "nargs": "+", "action": "extend"}
+    values = {"action": "extend", "nargs": "+"} if several else {"action": "append"}
+    auto = "; several values, or auto" if several else ", or auto"
+    add("--response", metavar="COL", action="append", help="the column to predict; repeat for more")
+    add("--columns", **columns, help="the regressors (default: all other named columns)")
+    add("--span", metavar="S", **values, help=f"the share of rows in a neighbourhood (0.75){auto}")
+    add("--neighbors", metavar="K", **values, help=f"the number of rows in one{auto}")
+    add(
+        "--tau",
+        metavar="T",
+        **values,
+        help=f"a fixed radius (days for dates){auto}" + ("" if several else "; or repeat as COL=T"),
+    )
+    add("--kernel", choices=tuple(KERNELS), help="(default: tricube, or gaussian with --tau)")
+    add("--degree", type=int, choices=(0, 1, 2), help="of the local polynomial (default: 1)")
+    add("--weights", metavar="COL", help="the column of prior weights")
+    add("--robust", type=int, metavar="N", help="passes that weight outliers down (default: 0)")
+    add("--factors", **columns, help="columns that are categories, whatever they hold")
+    add("--unseen", choices=("error", "nan"), help="what a new level gives (default: error)")
+    add(
+        "--scale",
+        action=argparse.BooleanOptionalAction,
+        help="standardise numeric columns (default)",
+    )
+    add("--distance-on", **columns, help="the columns in the distance (default: all)")
+    add("--regress-on", **columns, help="the columns in the local model (default: all)")
+    add("--tol", type=float, help="interpolate, to this RMS error in units of sd(y)")
+    add("--dtype", choices=("float64", "float32"), help="of the per-pair work (default: float64)")
+
+
+def _add_file_flags(command: Any) -> None:
+    add = command.add_argument_group("text files (for both TRAIN and NEW)").add_argument
+    add("--skip", type=int, metavar="N", help="lines above the header")
+    add("--decimal", default=".", choices=(".", ","), metavar="MARK", help="'.' (default) or ','")
+    add("--encoding", help="such as cp1252 or utf-16 (default: utf-8)")
+    add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y (default: ISO 8601)")
+    add(
+        "--na",
+        metavar="TEXT",
+        action="append",
+        help=f"a spelling of a missing value; replaces {', '.join(MISSING)}",
+    )
+
+
+def _add_device_flags(command: Any) -> None:
+    add = command.add_argument_group("where to compute").add_argument
+    add(
+        "--backend",
+        choices=("numpy", "torch", "cupy", "auto"),
+        help="auto takes a GPU if there is one",
+    )
+    add("--device", help="such as cpu, cuda or cuda:1")
+    add("--engine", default="auto", choices=ENGINES, help="for the per-pair work (default: auto)")
+    add(
+        "--progress",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="show a bar, on a terminal only (default)",
+    )

@@ -1,0 +1,128 @@
+"""From flags and a training table, or a saved model, to a fit."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from .. import Fit, load, loclm
+from .._backend import choose_backend
+from .._messages import BadValue
+from .arguments import COLUMN_OPTIONS, MISSING, MODEL_FLAGS, PLAIN_OPTIONS
+from .reading import first_bytes, open_table
+from .values import Reader
+
+Result = TypeVar("Result")
+
+
+def reader_for(flags: Namespace) -> Reader:
+    return Reader(flags.decimal, flags.date_format, flags.na or MISSING)
+
+
+def shows_progress(flags: Namespace) -> bool:
+    return bool(flags.progress) and sys.stderr.isatty()
+
+
+def is_model(path: str) -> bool:
+    return first_bytes(path) == b"PK\x03\x04" and not path.lower().endswith(
+        (".xlsx", ".ods", ".zip")
+    )
+
+
+def obtain_fit(flags: Namespace, progress: bool) -> Fit:
+    """Open the model that TRAIN is, or fit the table that it is."""
+    if not is_model(flags.train):
+        return train(flags, loclm, progress, **radius_options(flags))
+    given = [name for name in MODEL_FLAGS if getattr(flags, name) is not None]
+    if given:
+        flag = "--" + given[0].replace("_", "-")
+        raise ValueError(
+            f"{flags.train} is a fitted model, which {flag} cannot change. Fit it again."
+        )
+    return load(flags.train, **_place(flags), progress=progress)
+
+
+def train(
+    flags: Namespace, fitter: Callable[..., Result], progress: bool, **options: Any
+) -> Result:
+    """Call `loclm` or `tune` on the training table."""
+    place, reader = _place(flags), reader_for(flags)
+    with open_table(flags.train, flags.skip, flags.encoding) as source:
+        if not flags.response:
+            raise ValueError("Name the column to predict with --response.")
+        responses = source.named(flags.response)
+        weights = source.named([flags.weights]) if flags.weights else []
+        chosen = source.named(flags.columns) if flags.columns else source.data_columns()
+        options |= {
+            name: source.named(getattr(flags, name))
+            for name in COLUMN_OPTIONS
+            if getattr(flags, name)
+        }
+        names = list(dict.fromkeys(chosen + responses + weights))
+        positions = [source.position(name) for name in names]
+        table = pa.concat_tables(batch.select(positions) for batch in source.batches)
+    if not table.num_rows:
+        raise ValueError(f"{flags.train} has a header but no rows.")
+    kinds = dict.fromkeys(options.get("factors", ()), "factor") | dict.fromkeys(
+        responses + weights, "number"
+    )
+    columns = {
+        name: reader.learn(column, name, flags.train, kinds.get(name))
+        for name, column in zip(names, table.columns, strict=True)
+    }
+    options |= {
+        name: getattr(flags, name) for name in PLAIN_OPTIONS if getattr(flags, name) is not None
+    }
+    y = responses if len(responses) > 1 else responses[0]
+    try:
+        return fitter(
+            pa.table(columns), y, weights=weights or None, **options, **place, progress=progress
+        )
+    except BadValue as error:
+        raise BadValue(flags.train, error.column, error.row, error.problem) from None
+
+
+def radius_options(flags: Namespace, several: bool = False) -> dict[str, Any]:
+    """Return span, neighbors or tau as the library takes them."""
+    options: dict[str, Any] = {}
+    for rule in ("span", "neighbors", "tau"):
+        texts = getattr(flags, rule)
+        if texts is None:
+            continue
+        if texts == ["auto"]:
+            options[rule] = "auto"
+        elif several:
+            options[rule] = [_number(rule, part) for text in texts for part in text.split(",")]
+        elif rule == "tau" and all("=" in text for text in texts):
+            pairs = (text.rpartition("=") for text in texts)
+            options[rule] = {name.strip(): _number(rule, value) for name, _, value in pairs}
+        elif len(texts) > 1:
+            raise ValueError(f"--{rule} takes one value. To compare several, use loclm-xp tune.")
+        else:
+            options[rule] = _number(rule, texts[0])
+    return options
+
+
+def _number(rule: str, text: str) -> float:
+    try:
+        return int(text) if rule == "neighbors" else float(text)
+    except ValueError:
+        kind = "a whole number" if rule == "neighbors" else "a number"
+        raise ValueError(f"--{rule} must be {kind} or auto, not {text!r}.") from None
+
+
+def _place(flags: Namespace) -> dict[str, Any]:
+    """Return the backend, device and engine, failing now if they are not to be had."""
+    if flags.backend != "auto":
+        backend = choose_backend(flags.backend, flags.device)
+    else:
+        try:
+            backend = choose_backend(None, flags.device or "cuda")
+        except RuntimeError:
+            if flags.device:
+                raise
+            backend = choose_backend("numpy", None)
+        print(f"loclm-xp: using {backend.name} on {backend.device_name}", file=sys.stderr)
+    return {"backend": backend.name, "device": backend.device, "engine": flags.engine}

@@ -1,0 +1,160 @@
+"""Tables on disk, as streams of Arrow batches. Text files stay text here: see `values`."""
+
+import glob
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+from pyarrow import parquet
+
+from .._messages import listing
+
+_BATCH_CELLS = 1 << 21
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    schema: pa.Schema  # with the names as they are in the file
+    batches: Iterator[pa.Table]  # at least one
+    is_text: bool
+
+    @property
+    def names(self) -> list[str]:
+        return [name.strip() for name in self.schema.names]
+
+    def data_columns(self) -> list[str]:
+        """Return the names of all columns but row labels, which R and pandas leave unnamed."""
+        return [name for name in self.names if not re.fullmatch(r"(__index_level_\d+__)?", name)]
+
+    def position(self, name: str) -> int:
+        count = self.names.count(name.strip())
+        if count > 1:
+            raise ValueError(f"{self.path} has two columns named {name!r}. Rename one.")
+        if not count:
+            hint = " If there are lines above its header, pass --skip N." if self.is_text else ""
+            if self.is_text and len(self.names) == 1:
+                hint += " If it has more columns, some line has too few or too many fields."
+            raise ValueError(
+                f"{self.path} has no column {name!r}. It has {listing(self.names, 20)}.{hint}"
+            )
+        return self.names.index(name.strip())
+
+    def named(self, items: list[str]) -> list[str]:
+        """Return the columns that a flag lists, apart or with commas between them."""
+        names = [
+            n for item in items for n in ([item] if item.strip() in self.names else item.split(","))
+        ]
+        return [self.names[self.position(name)] for name in names]
+
+
+def connect() -> Any:
+    """Return a DuckDB that stays off the network and off the terminal."""
+    connection = duckdb.connect(
+        config={"autoinstall_known_extensions": False, "temp_directory": ""}
+    )
+    connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    return connection
+
+
+def first_bytes(path: str) -> bytes:
+    if not os.path.isfile(path):
+        raise FileNotFoundError(
+            f"{path} {'is not a regular file' if os.path.exists(path) else 'does not exist'}."
+        )
+    with open(path, "rb") as file:
+        return file.read(4)
+
+
+@contextmanager
+def open_table(path: str, skip: int | None, encoding: str | None) -> Iterator[Source]:
+    start = first_bytes(path)
+    if not start:
+        raise ValueError(f"{path} is empty.")
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf")):
+        raise ValueError(
+            f"{path} is a workbook, an archive or a model. Pass a CSV, TSV or Parquet table."
+        )
+    if start == b"PAR1":
+        with parquet.ParquetFile(
+            os.path.abspath(path), pre_buffer=False, buffer_size=1 << 20
+        ) as file:
+            schema = file.schema_arrow
+            batches = file.iter_batches(_BATCH_CELLS // len(schema))
+            yield Source(path, schema, _at_least_one(batches, schema), is_text=False)
+        return
+    with TemporaryDirectory() as folder, connect() as connection:
+        utf8 = path if encoding is None else _transcoded(path, encoding, Path(folder) / "table.csv")
+        batches = _text_batches(connection, utf8, skip, path)
+        top = next(batches)
+        if not top.num_rows:
+            raise ValueError(f"{path} has no header row.")
+        schema = pa.schema([(column[0].as_py() or "", pa.string()) for column in top.columns])
+
+        def rows() -> Iterator[pa.Table]:
+            yield top.slice(1).rename_columns(schema.names)
+            yield from (batch.rename_columns(schema.names) for batch in batches)
+
+        yield Source(path, schema, rows(), is_text=True)
+
+
+def _text_batches(connection: Any, path: str, skip: int | None, shown: str) -> Iterator[pa.Table]:
+    """Yield a text file's rows, header and all: DuckDB would alter names that it dislikes."""
+    try:
+        relation = connection.read_csv(
+            glob.escape(os.path.abspath(path)),
+            header=False,
+            all_varchar=True,
+            skiprows=skip,
+            quotechar='"',
+            escapechar='"',
+            comment="",
+            hive_partitioning=False,
+        )
+        reader = relation.to_arrow_reader(_BATCH_CELLS // len(relation.columns))
+        yield from _at_least_one(reader, reader.schema)
+    except (duckdb.Error, OSError) as error:
+        raise ValueError(f"Cannot read {shown}: {_cause(str(error))}") from error
+
+
+def _cause(report: str) -> str:
+    """Return the gist of one of DuckDB's long reports, with our advice in place of its own."""
+    if "unicode" in report.lower() or "encod" in report.lower().partition("possible")[0]:
+        return "it is not UTF-8. Pass its encoding, such as --encoding cp1252 or --encoding utf-16."
+    if "sniffing" in report:
+        return (
+            "its lines differ in their number of fields or in their endings, or a quote is open. "
+            "If there are lines above its header, pass --skip N; if it is not UTF-8, --encoding."
+        )
+    return re.split(r"\s*Possible (?:fix|Solution)", report)[0].removeprefix(
+        "Invalid Input Error: "
+    )[:400]
+
+
+def _transcoded(path: str, encoding: str, copy: Path) -> str:
+    try:
+        with (
+            open(path, encoding=encoding, newline="") as text,
+            copy.open("w", encoding="utf-8", newline="") as out,
+        ):
+            shutil.copyfileobj(text, out)
+    except (LookupError, UnicodeError) as error:
+        raise ValueError(f"Cannot read {path} with --encoding {encoding}: {error}.") from error
+    return str(copy)
+
+
+def _at_least_one(batches: Any, schema: pa.Schema) -> Iterator[pa.Table]:
+    empty = True
+    for batch in batches:
+        empty = False
+        yield pa.Table.from_batches([batch])
+    if empty:
+        yield schema.empty_table()

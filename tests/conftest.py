@@ -1,0 +1,66 @@
+import os
+import sys
+from importlib.util import find_spec
+
+import pytest
+from support import Place
+
+from loclm_xp._core import evaluate
+
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+ON_CPU = [
+    Place("numpy", "array"),
+    Place("numpy", "numba"),
+    Place("torch", "array"),
+    Place("torch", "numba"),
+    Place("array_api_strict", "array", "device1"),  # it exposes a forgotten device=
+]
+INTERPRETED = Place("torch", "triton")
+ON_CUDA = [Place(b, e, "cuda") for b in ("torch", "cupy") for e in ("array", "triton")]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cuda", action="store_true", help="test on the GPU; fail if it is missing")
+
+
+def pytest_configure(config):
+    if not config.getoption("--cuda"):
+        os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_generate_tests(metafunc):
+    """`place` is every backend and engine; `fast_place` leaves out Triton's slow interpreter."""
+    cuda = metafunc.config.getoption("--cuda")
+    absent = pytest.mark.skipif(
+        sys.platform != "linux" and find_spec("triton") is None, reason="Triton needs Linux"
+    )
+    interpreted = [pytest.param(INTERPRETED, marks=absent)]
+    for name, extra in (("place", interpreted), ("fast_place", [])):
+        if name in metafunc.fixturenames:
+            metafunc.parametrize(name, ON_CUDA if cuda else ON_CPU + extra, ids=str)
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """Record each block of work as (way, queries in it, candidate rows of each)."""
+    seen = []
+    fast, careful = evaluate.fast_fits, evaluate.careful_fits
+
+    def note(way, model, cells):
+        rows = model.rows
+        if cells.leaves is not None:
+            rows = cells.leaves.shape[1] * cells.layout.table.shape[2]
+        seen.append((way, int(model.xp.count_nonzero(cells.real)), rows))
+
+    def spy_fast(model, request, cells, engine, dtype):
+        note("running" if engine.running else engine.name, model, cells)
+        return fast(model, request, cells, engine, dtype)
+
+    def spy_careful(model, request, cells, radius):
+        note("careful", model, cells)
+        return careful(model, request, cells, radius)
+
+    monkeypatch.setattr(evaluate, "fast_fits", spy_fast)
+    monkeypatch.setattr(evaluate, "careful_fits", spy_careful)
+    return seen
