@@ -41,7 +41,8 @@ def dataset(name):
 
 
 def assert_close(actual, expected, tolerance=1e-8):
-    np.testing.assert_allclose(to_numpy(actual), expected, rtol=0, atol=tolerance, strict=False)
+    actual = actual.to_numpy() if isinstance(actual, pd.Series) else to_numpy(actual)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)
 
 
 def column(random, shape, size):

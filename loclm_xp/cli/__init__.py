@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 from .._messages import BadValue, CountedWarning, LoclmWarning
-from .arguments import parser
+from .arguments import parse
 
 # The library's advice names its arguments; here they are flags.
 _AS_FLAGS = {
@@ -20,7 +20,7 @@ _AS_FLAGS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. An error that the user can mend is one line, and a non-zero status."""
-    arguments = parser().parse_args(argv)
+    arguments = parse(argv)
     from . import commands  # it is slow to import, and --help does not need it
 
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import argparse
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .. import __version__
@@ -28,7 +29,18 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"loclm-xp: error: {message}. See {self.prog} --help.\n")
 
 
-def parser() -> argparse.ArgumentParser:
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    top = _parser()
+    flags, rest = top.parse_known_args(argv)
+    # Before Python 3.13, argparse overlooks an optional positional that follows a flag.
+    if rest and flags.command == "predict" and flags.new is None and not rest[0].startswith("-"):
+        flags.new = rest.pop(0)
+    if rest:
+        top.error(f"unrecognized arguments: {' '.join(rest)}")
+    return flags
+
+
+def _parser() -> argparse.ArgumentParser:
     top = _Parser(
         prog="loclm-xp", description="Exact local regression (LOESS) on CSV, TSV and Parquet files."
     )

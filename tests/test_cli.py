@@ -1,0 +1,295 @@
+"""The command line."""
+
+import inspect
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from pyarrow import parquet
+from support import CASES, assert_close, dataset, sample
+
+from loclm_xp import load, loclm
+from loclm_xp.cli import commands, main, reading
+from loclm_xp.cli.arguments import parse
+
+
+@pytest.fixture
+def run(capsysbinary, tmp_path, monkeypatch):
+    """Run a command in an empty folder; return its output and its messages."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, status=0):
+        words = arguments[0].split() + [str(argument) for argument in arguments[1:]]
+        code = main(words)
+        out, err = (stream.decode() for stream in capsysbinary.readouterr())
+        assert code == status, err
+        assert not status or len(err.splitlines()) == 1
+        return out, err
+
+    return call
+
+
+@pytest.fixture
+def shops(tmp_path):
+    x, y = sample(40, 1)
+    days = pd.Timestamp("2024-01-03") + pd.to_timedelta(np.arange(40) * 7 % 40, "D")
+    towns = np.random.default_rng(1).choice(["Köln", "New York"], 40)
+    table = pd.DataFrame(
+        {
+            "size": (x[:, 0] * 1e3).round(2),
+            "day": days,
+            "town": towns,
+            "open": np.arange(40) % 3 == 0,
+            "sales": y.round(3),
+        }
+    )
+    table.to_csv(tmp_path / "shops.csv", index=False)
+    return table
+
+
+def predictions(text, **options):
+    return pd.read_csv(io.StringIO(text), **options)["prediction"].to_numpy()
+
+
+def test_predict_on_the_training_table(run):
+    out, err = run(
+        "predict --response Ozone --span 0.4 --backend torch --device cpu", CASES / "airquality.csv"
+    )
+    with pytest.warns(UserWarning, match="42 rows"):
+        assert_close(predictions(out), loclm(dataset("airquality"), "Ozone", 0.4).fitted())
+    assert err == "loclm-xp: warning: 42 rows of 153 left out for a missing value.\n"
+
+
+def test_fit_then_predict_with_intervals(run, shops):
+    out, _ = run("fit shops.csv --response sales --columns size,town --span auto --robust 1 -o m")
+    fit = loclm(shops[["size", "town"]], shops["sales"], "auto", robust=1)
+    assert "Effective parameters" in out
+    assert load("m").span == fit.span
+    run("predict m shops.csv --interval prediction --level 0.8 -o out.parquet")
+    assert_close(
+        pd.read_parquet("out.parquet")["upper"].to_numpy(),
+        fit.interval(shops, 0.8, "prediction").upper,
+    )
+
+
+def test_flags_reach_the_library(run, shops):
+    flags = "--tau day=20 --kernel bisquare --degree 0 --distance-on day --columns day town"
+    out, _ = run(f"predict shops.csv --response sales --response size {flags}")
+    fit = loclm(
+        shops[["day", "town"]],
+        shops[["sales", "size"]],
+        tau={"day": 20},
+        kernel="bisquare",
+        degree=0,
+        distance_on="day",
+    )
+    assert_close(pd.read_csv(io.StringIO(out)).filter(like="prediction_").to_numpy(), fit.fitted())
+
+
+def test_every_option_of_loclm_has_a_flag():
+    options = set(inspect.signature(loclm).parameters) - {"x", "y"}
+    assert options <= set(vars(parse(["fit", "table.csv"])))
+
+
+def test_tune_plot_and_info(run, tmp_path):
+    out, _ = run(
+        "tune --span 0.1,0.2 0.9 --response accel --columns times -o m --plot t.svg",
+        CASES / "mcycle.csv",
+    )
+    assert [line.split()[0] for line in out.splitlines() if "best" in line] == ["0.2"]
+    run("plot m -o fit.png")
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+    assert "<svg" in (tmp_path / "t.svg").read_text()
+    assert "numpy on cpu: yes, with engines array, numba" in run("info")[0]
+    assert run("predict m --backend auto", CASES / "mcycle.csv")[1].startswith("loclm-xp: using ")
+
+
+def csv(table, **options):
+    return table.to_csv(index=False, **options)
+
+
+FORMS = {
+    "semicolons and decimal commas": (lambda t: csv(t, sep=";", decimal=","), "--decimal ,"),
+    "tabs": (lambda t: csv(t, sep="\t"), ""),
+    "byte-order mark and CRLF": (lambda t: "\ufeff" + csv(t, lineterminator="\r\n"), ""),
+    "blank lines": (lambda t: csv(t).replace("\n", "\n\n", 5) + "\n\n", ""),
+    "a title": (lambda t: "Sales report\n" + csv(t), ""),
+    "a padded title": (lambda t: "Sales report,,,,\n" + csv(t), "--skip 1"),
+    "spaces": (lambda t: csv(t).replace(",", " , "), ""),
+    "row labels": (lambda t: t.to_csv(), ""),
+    "capitals": (lambda t: csv(t).replace("True", "TRUE").replace("False", "false"), ""),
+    "decomposed accents": (lambda t: csv(t).replace("ö", "o\u0308", 3), ""),
+    "day first": (lambda t: csv(t, date_format="%d/%m/%Y"), "--date-format %d/%m/%Y"),
+    "zoned": (
+        lambda t: csv(t.assign(day=t["day"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"))),
+        "",
+    ),
+    "windows": (lambda t: csv(t).encode("cp1252"), "--encoding cp1252"),
+    "utf-16": (lambda t: csv(t, sep="\t").encode("utf-16"), "--encoding utf-16"),
+    "parquet": (lambda t: t.set_axis(np.arange(40) ** 2).to_parquet(), ""),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_files_as_people_save_them(run, shops, tmp_path, form):
+    write, flags = FORMS[form]
+    content = write(shops)
+    (tmp_path / "t").write_bytes(content if isinstance(content, bytes) else content.encode())
+    out, _ = run(f"predict t t --response sales {flags}")
+    options = {"sep": ";", "decimal": ","} if "--decimal" in flags else {}
+    assert_close(predictions(out, **options), loclm(shops, "sales").fitted())
+    if flags:  # without its flag, the file is refused with that flag named
+        assert flags.split()[0] in run("predict t --response sales", status=1)[1]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (
+            ["1.5", "2", "oops", "3"],
+            "Column 'x' of t.csv, row 3, holds 'oops', which is not a number",
+        ),
+        (["7", "7", "7", "none"], "row 4, holds 'none'"),
+        (["5%", "10%", "5%", "15%"], "row 1, holds '5%'"),
+        (["1", "inf", "2", "3"], "Column 'x' of t.csv, row 2, is infinite"),
+        (["2024-01-01", "2024-13-01", "2024-01-03", "2024-01-04"], "row 2, holds '2024-13-01'"),
+    ],
+)
+def test_a_stray_value_never_makes_a_factor(run, tmp_path, cells, message):
+    pd.DataFrame({"x": cells, "y": range(4)}).to_csv("t.csv", index=False)
+    assert message in run("predict t.csv --response y", status=1)[1]
+    if "inf" not in cells:
+        assert len(predictions(run("predict t.csv --response y --factors x")[0])) == 4
+
+
+def test_missing_values_and_levels_that_look_alike(run, tmp_path):
+    (tmp_path / "t.csv").write_text("x,g,y\n1,a,1\nNA,a,2\n3,A,#N/A\n-,A,4\n5,A,5\n6,a,6\n")
+    out, err = run("predict t.csv --response y --na NA --na #N/A --na -")
+    assert_close(predictions(out), [1, np.nan, np.nan, np.nan, 5, 6])
+    assert "both 'a' and 'A'" in err
+
+
+def test_other_columns_and_awkward_names_come_out_as_they_went_in(run, tmp_path):
+    folder = tmp_path / "it's [a] k=v *"
+    folder.mkdir()
+    header = 'id,ID,"x""); drop table t; --",note,y'
+    rows = [f'00{i},,{i}.50,"a, ""b""",{2 * i}' for i in range(6)]
+    (folder / "t[1].csv").write_text("\n".join([header, *rows]) + "\n")
+    (folder / "t1.csv").write_text("decoy\n1\n")
+    run(
+        "predict --response y",
+        folder / "t[1].csv",
+        "-o",
+        folder / "o'ut.csv",
+        "--columns",
+        'x"); drop table t; --',
+    )
+    lines = (folder / "o'ut.csv").read_text().splitlines()
+    assert [line.rpartition(",")[0] for line in lines] == [header, *rows]
+
+
+def test_parquet_keeps_its_types(run, shops):
+    table = pa.Table.from_pandas(
+        shops.astype({"town": "category", "size": "float32"}).assign(tags=[[1]] * 40)
+    )
+    parquet.write_table(table, "new.parquet")
+    run("predict shops.csv new.parquet --response sales -o out.parquet")
+    assert (
+        parquet.read_table("out.parquet")
+        .drop("prediction")
+        .equals(parquet.read_table("new.parquet"))
+    )
+
+
+def test_a_model_from_python_reads_its_levels_from_text(run, tmp_path):
+    table = pd.DataFrame({"n": [4, 6, 4, 6], "flag": [True, True, False, False], "y": [1, 2, 3, 4]})
+    loclm(table, "y", factors="n").save("m")
+    loclm([[0, 0], [1, 0], [0, 1]], [0, 1, 2]).save("unnamed")
+    (tmp_path / "new.csv").write_text("flag,n\nFALSE,6.0\n")
+    (tmp_path / "two.csv").write_text("a,b\n0.5,0.5\n")
+    assert_close(predictions(run("predict m new.csv")[0]), [4])
+    assert_close(predictions(run("predict unnamed two.csv")[0]), [1.5])
+
+
+@pytest.fixture
+def long(run, tmp_path, monkeypatch):
+    """A model of y = 2x, and a table of many batches."""
+    monkeypatch.setattr(reading, "_BATCH_CELLS", 2048)
+    loclm({"x": range(10_000)}, np.arange(10_000) * 2.0, np.inf).save("m")
+    (tmp_path / "out.csv").write_text("earlier")
+    return pd.DataFrame({"id": range(10_000), "x": np.arange(10_000).astype(object)})
+
+
+def test_new_data_is_streamed_in_order_and_warnings_are_added_up(run, long, passes):
+    long.loc[[5, 9000], "x"] = None
+    long.to_csv("new.csv", index=False)
+    _, err = run("predict m new.csv -o out.csv")
+    assert_close(pd.read_csv("out.csv")["prediction"].to_numpy(), long["x"].astype(float) * 2, 1e-6)
+    assert len(passes) > 3
+    assert err == "loclm-xp: warning: 2 rows of new data with a missing value gave NaN.\n"
+
+
+@pytest.mark.parametrize("fault", ["bad row", "full disk", "interrupt"])
+def test_output_appears_whole_or_not_at_all(run, long, tmp_path, monkeypatch, fault):
+    if fault == "bad row":
+        long.loc[8999, "x"] = "oops"
+    else:
+        results, calls = commands._results, []
+
+        def fail_later(*arguments):
+            calls.append(1)
+            if len(calls) > 2:
+                raise KeyboardInterrupt if fault == "interrupt" else OSError(28, "No space left")
+            return results(*arguments)
+
+        monkeypatch.setattr(commands, "_results", fail_later)
+    long.to_csv("new.csv", index=False)
+    _, err = run("predict m new.csv -o out.csv", status=130 if fault == "interrupt" else 1)
+    assert {"bad row": "'x' of new.csv, row 9000,", "full disk": "No space"}.get(fault, "") in err
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["m", "new.csv", "out.csv"]
+    assert (tmp_path / "out.csv").read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("predict absent.csv --response y", "absent.csv does not exist"),
+        ("predict shops.csv", "--response"),
+        ("predict shops.csv --response profit", "no column 'profit'. It has 'size'"),
+        ("predict shops.csv --response town", "row 1, holds"),
+        ("predict shops.csv --response sales --span 0", "span must be a positive number"),
+        ("predict shops.csv --response sales --span 1 --tau 1", "only one"),
+        ("predict shops.csv --response sales -o ./shops.csv", "is an input"),
+        ("predict shops.csv --response sales -o no/out.csv", "does not exist"),
+        ("predict shops.csv --response sales --name day", "already has a column 'day'"),
+        ("predict shops.csv --response sales --backend numpy --device cuda", "has no device"),
+        ("predict shops.csv new.csv --response sales", "row 1, has the level 'Oslo'"),
+        ("predict shops.csv ragged.csv --response sales", "ragged.csv"),
+        ("fit twice.csv --response y", "two columns named 'x'"),
+        ("predict m", "Name the table"),
+        ("predict m shops.csv --span 1", "--span cannot change"),
+    ],
+)
+def test_errors_are_one_line(run, shops, tmp_path, command, message):
+    shops.assign(town="Oslo").to_csv("new.csv", index=False)
+    (tmp_path / "ragged.csv").write_text(csv(shops) + "1,2\n" + csv(shops, header=False))
+    (tmp_path / "twice.csv").write_text("x,x,y\n1,2,3\n")
+    loclm(shops, "sales").save("m")
+    out, err = run(command, status=1)
+    assert message in err
+    assert not out
+
+
+def test_the_installed_command_has_no_traceback_and_a_light_help():
+    script = "import sys; from loclm_xp.cli import main; sys.exit(main())"
+    done = subprocess.run([sys.executable, "-c", script, "predict"], capture_output=True, text=True)
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-c", script, "--help"], capture_output=True, text=True
+    )
+    assert "predict" in done.stdout
+    assert not any(name in done.stderr for name in ("duckdb", "pyarrow", "pandas"))

@@ -1,0 +1,109 @@
+"""Saved models."""
+
+import json
+import pickle
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import CASES, allow_warnings, assert_close, dataset
+
+from loclm_xp import load, loclm
+
+pytestmark = allow_warnings
+
+
+def everything():
+    """The data and the fit that cases/format-1.loclm was saved from."""
+    i = np.arange(400)
+    table = pd.DataFrame(
+        {
+            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(i, "D"),
+            "shop": np.where(i % 2, "north", "süd"),
+            "one": 1,
+            "w": 1 + i % 3,
+            "y": np.where(i == 5, np.nan, np.sin(i / 60) + i % 2 + np.cos(i * i) / 10),
+        }
+    )
+    tau = {"day": pd.Timedelta(days=30), "shop": 2}
+    return table, loclm(table, "y", tau=tau, weights="w", robust=2, tol=0.01, unseen="nan")
+
+
+def test_a_file_of_format_1_opens_whole(place):
+    table, fit = everything()
+    opened = load(CASES / "format-1.loclm", **place.options)
+    assert (opened.columns, opened.tau) == (["day", "shop[süd]"], {"day": 30, "shop": 2})
+    assert "2 robust passes, tol=0.01 (interpolated)" in repr(opened)
+    assert_close(opened.interval(table.head(9)).upper, fit.interval(table.head(9)).upper)
+    assert_close(opened.fitted(), fit.fitted(), 0.02)
+    assert_close(
+        opened.predict({"day": table["day"][[7, 300]], "shop": ["north", "new"]}),
+        [1.1729284164, np.nan],
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"span": "auto", "robust": 2}, {"neighbors": 30}, {"span": np.inf}, {"tau": 2.5, "degree": 2}],
+    ids=str,
+)
+def test_a_fit_is_saved_on_one_backend_and_opened_on_another(fast_place, options, tmp_path):
+    fit = fast_place.fit(dataset("mcycle"), "accel", weights="w", **options)
+    fit.save(tmp_path / "model")
+    opened = load(tmp_path / "model")
+    assert (opened.span, opened.neighbors, opened.tau) == (fit.span, fit.neighbors, fit.tau)
+    assert_close(fit.predict([10, 20]), opened.predict([10, 20]))
+    assert_close(fit.hatvalues(), opened.hatvalues())
+
+
+def test_a_pickle_keeps_its_backend():
+    fit = loclm(dataset("iris").to_numpy(), 0, backend="torch")
+    copy = pickle.loads(pickle.dumps(fit))
+    assert repr(copy) == repr(fit)
+    assert (copy.fitted() == fit.fitted()).all()
+
+
+def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
+    path = tmp_path / "model"
+    path.write_text("earlier")
+
+    def fill_the_disk(file, **_):
+        file.write(b"half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(np, "savez", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        loclm([1, 2, 3], [1, 2, 4]).save(path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.mark.parametrize(
+    "fault", ["truncated", "flipped", "text", "archive", "pickle", "newer", "incomplete"]
+)
+def test_a_file_that_cannot_be_opened_says_why(tmp_path, fault):
+    path, good = tmp_path / "model.npz", (CASES / "format-1.loclm").read_bytes()
+    arrays = dict(np.load(CASES / "format-1.loclm"))
+    match fault:
+        case "truncated":
+            path.write_bytes(good[: len(good) // 2])
+        case "flipped":
+            path.write_bytes(good[:3000] + bytes([good[3000] ^ 1]) + good[3001:])
+        case "text":
+            path.write_text("a,b\n1,2\n")
+        case "archive":
+            with zipfile.ZipFile(path, "w") as archive:
+                archive.writestr("sheet.xml", "")
+        case "pickle":
+            np.savez(path, **arrays | {"x": np.array([print], object)})
+        case "newer":
+            np.savez(path, header=np.frombuffer(json.dumps({"loclm_xp": 2}).encode(), np.uint8))
+        case "incomplete":
+            np.savez(path, header=arrays["header"])
+    message = {
+        "text": "not a loclm_xp model",
+        "archive": "not a loclm_xp model",
+        "newer": "Upgrade",
+    }
+    with pytest.raises(ValueError, match=message.get(fault, "damaged")):
+        load(path)

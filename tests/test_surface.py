@@ -1,0 +1,68 @@
+"""`tol=`"""
+
+import pickle
+
+import numpy as np
+import pytest
+from support import SHAPES, allow_warnings, assert_close, sample
+
+from loclm_xp import loclm
+from loclm_xp._backend import to_numpy
+
+pytestmark = allow_warnings
+
+
+def rms(gap):
+    return np.sqrt(np.mean(gap**2, axis=0))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("columns", "tol"), [(1, 0.001), (2, 0.01), (2, 0.001), (3, 0.02)])
+def test_the_tolerance_holds(shape, columns, tol):
+    x, y = sample(20_000, columns, shape)
+    y = y + (x**2).mean(axis=1) / 2
+    fit, exact = loclm(x, y, 0.3, tol=tol), loclm(x, y, 0.3)
+    gap = rms(fit.fitted() - exact.fitted()) / y.std()
+    assert gap < tol
+    assert gap > 1e-9 or shape == "tied"  # few distinct rows are cheaper to fit exactly
+
+
+def test_new_queries_are_interpolated_and_those_outside_are_exact(fast_place, passes):
+    x, y = sample(6000, 2, "uniform")
+    fit, exact = fast_place.fit(x, y, 0.4, tol=0.01), loclm(x, y, 0.4)
+    queries = np.vstack([sample(500, 2, "uniform", seed=1)[0] * 0.99, [[9, 0], [0, -9]]])
+    passes.clear()
+    predictions = to_numpy(fit.predict(queries))
+    assert sum(count for _, count, _ in passes) == 2
+    assert rms(predictions - exact.predict(queries)) < 0.01 * y.std()
+    assert_close(predictions[-2:], exact.predict(queries[-2:]))
+    assert_close(fit.predict(queries[7]), predictions[7:8], 1e-13)
+
+
+def test_each_combination_of_levels_has_its_own_surface():
+    x, y = sample(9000, 1)
+    random = np.random.default_rng(1)
+    g, h = random.integers(0, 3, 9000), random.random(9000) < 0.5
+    h[g == 2] = False
+    table, y = {"x": x[:, 0], "g": g, "h": h}, np.c_[y * (1 + g) + h, 100 * y]
+    fit, exact = (loclm(table, y, 0.3, factors="g", tol=tol) for tol in (0.005, None))
+    assert (rms(fit.fitted() - exact.fitted()) < 0.005 * y.std(axis=0)).all()
+    assert "interpolated" in repr(fit)
+    absent = {"x": 0.1, "g": 2, "h": True}
+    assert_close(fit.predict(absent), exact.predict(absent))
+
+
+@pytest.mark.parametrize(("columns", "tol"), [(5, 0.01), (2, 1e-13)])
+def test_where_no_surface_will_do_the_fit_is_exact(columns, tol):
+    x, y = sample(2000, columns)
+    fit = loclm(x, y, 0.3, tol=tol)
+    assert "(exact)" in repr(fit)
+    assert_close(fit.fitted(), loclm(x, y, 0.3).fitted(), 1e-12)
+
+
+def test_a_saved_model_keeps_its_surface(passes):
+    x, y = sample(6000, 2, "uniform")
+    fit = loclm(x, y, 0.4, tol=0.01)
+    passes.clear()
+    assert_close(pickle.loads(pickle.dumps(fit)).to("torch").predict(x), fit.fitted(), 1e-12)
+    assert not passes

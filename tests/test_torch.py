@@ -1,0 +1,189 @@
+"""Autograd and the PyTorch layer."""
+
+import copy
+import io
+
+import numpy as np
+import pytest
+import torch
+from support import allow_warnings, assert_close, sample
+
+from loclm_xp import loclm
+from loclm_xp.nn import LocalLinear
+
+pytestmark = allow_warnings
+
+
+@pytest.fixture
+def device(request):
+    return "cuda" if request.config.getoption("--cuda") else "cpu"
+
+
+@pytest.fixture
+def tensors(device):
+    def make(*arrays, dtype=torch.float64):
+        return [
+            torch.tensor(np.array(a), dtype=dtype, device=device, requires_grad=True)
+            for a in arrays
+        ]
+
+    return make
+
+
+@pytest.mark.parametrize("engine", ["auto", "array"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"span": 0.6},
+        {"span": 1.5, "degree": 2},
+        {"span": 0.5, "kernel": "gaussian", "degree": 0},
+        {"span": 0.7, "kernel": "bisquare", "scale": False},
+        {"span": np.inf},
+        {"neighbors": 7, "distance_on": [1]},
+        {"neighbors": 1},  # every new query is widened
+        {"tau": "one"},
+        {"tau": "each", "kernel": "tricube"},
+        {"span": 0.9, "robust": 1},
+    ],
+    ids=str,
+)
+def test_gradcheck(tensors, engine, options):
+    x, y = sample(10, 2)
+    inputs = tensors(x, np.c_[y, y**2], x[:2] + 0.1, 1 + np.arange(10) / 10, [1.9, 2.4])
+
+    def results(x, y, queries, weights, tau):
+        radius = {"tau": tau[0] if options["tau"] == "one" else tau} if "tau" in options else {}
+        fit = loclm(x, y, weights=weights, engine=engine, **options | radius)
+        return torch.cat([fit.predict(queries), fit.fitted(), fit.loo_residuals()])
+
+    torch.manual_seed(0)
+    assert torch.autograd.gradcheck(results, inputs, fast_mode=True, nondet_tol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("columns", "options"), [(1, {"span": 0.2}), (2, {"neighbors": 25}), (4, {"span": 0.5})]
+)
+def test_gradients_on_the_fast_paths_match_finite_differences(tensors, columns, options):
+    x, y = sample(2500, columns)
+    direction = sample(2500, columns, seed=1)[0]
+
+    def loss(x):
+        return (loclm(x, y, **options).loo_residuals() ** 2).sum()
+
+    (tracked,) = tensors(x)
+    loss(tracked).backward()
+    expected = (loss(x + 1e-9 * direction) - loss(x - 1e-9 * direction)) / 2e-9
+    assert (tracked.grad.cpu().numpy() * direction).sum() == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "options", [{"span": 0.1}, {"span": 0.6}, {"neighbors": 1}, {"tau": 0.01}], ids=str
+)
+def test_gradients_are_finite_at_ties_and_under_rank_loss(tensors, options):
+    x, y = sample(40, 2, "coarse")
+    x, y, queries = tensors(np.c_[x, x[:, 0]], y, np.c_[x, x[:, 0]][:5])
+    fit = loclm(x, y, **options)
+    (fit.predict(queries).sum() + fit.loo_residuals().square().sum()).backward()
+    assert all(tensor.grad.isfinite().all() for tensor in (x, y, queries))
+    assert y.grad.abs().sum() > 0
+
+
+def test_the_gradient_by_y_is_the_smoother_and_skips_missing_rows(tensors):
+    x, y = sample(20, 1)
+    x[3] = np.nan
+    (tracked,) = tensors(y)
+    fit = loclm(x, tracked)
+    for _ in range(2):  # a fit serves more than one backward pass
+        (gradient,) = torch.autograd.grad(fit.predict(0.2).sum(), tracked, retain_graph=True)
+        assert_close(gradient, loclm(x, np.eye(20)).predict(0.2)[0])
+
+
+def test_backward_keeps_nothing_of_the_size_of_queries_times_rows(tensors):
+    x, y = tensors(*sample(600, 3))
+    sizes = []
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda t: sizes.append(t.numel()) or t, lambda t: t
+    ):
+        loclm(x, y).fitted()
+    assert max(sizes) <= x.numel()
+
+
+def test_tf32_settings_do_not_reach_float32_fits(fast_place):
+    x, y = sample(300, 8)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        assert_close(fast_place.fit(x, y, dtype="float32").fitted(), loclm(x, y).fitted(), 1e-4)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_the_layer_is_the_function(tensors):
+    x, y = tensors(*sample(30, 2))
+    fit, layer = loclm(x, y, 0.5), LocalLinear(span=0.5)
+    torch.testing.assert_close(layer(x / 2, x, y), fit.predict(x / 2))
+    torch.testing.assert_close(layer(None, x, y), y - fit.loo_residuals())
+    torch.testing.assert_close(LocalLinear(x, y, span=0.5)(x / 2), fit.predict(x / 2))
+    with torch.no_grad():
+        assert not layer(x, x, y).requires_grad
+
+
+def test_leading_dimensions_are_independent_problems(tensors):
+    x, y = tensors(*sample(120, 2))
+    x, y, layer = x.reshape(2, 3, 20, 2), y.reshape(2, 3, 20), LocalLinear()
+    batched = layer(x[..., :4, :] / 2, x, y)
+    assert (batched.shape, layer(None, x, y[..., None]).shape) == ((2, 3, 4), (2, 3, 20, 1))
+    torch.testing.assert_close(batched[1, 2], layer(x[1, 2, :4] / 2, x[1, 2], y[1, 2]))
+    torch.testing.assert_close(layer(x[0], x[1, 2], y[1, 2])[1], layer(x[0, 1], x[1, 2], y[1, 2]))
+    with pytest.raises(ValueError, match="batch dimensions must agree"):
+        layer(None, x, y[:1])
+
+
+def test_the_learned_scale_applies_after_standardising(tensors):
+    x, y = tensors(*sample(25, 2))
+    layer = LocalLinear(x, y, learn_scale=True).double()
+
+    def at(log_scale):
+        return torch.func.functional_call(layer, {"log_scale": log_scale}, (None,))
+
+    (log_scale,) = tensors([0.3, -0.8])
+    stretched = x / x.std(dim=0) * log_scale.exp()
+    torch.testing.assert_close(at(log_scale), y - loclm(stretched, y, scale=False).loo_residuals())
+    assert torch.autograd.gradcheck(at, log_scale, nondet_tol=1e-12)
+
+
+def test_state_moves_and_saves_with_the_module(tensors):
+    x, y = tensors(*sample(25, 2), dtype=torch.float32)
+    layer = LocalLinear(x, y, learn_scale=True, tau=torch.nn.Parameter(x.new_tensor(0.8)))
+    layer(None).square().sum().backward()
+    assert layer.tau.grad != 0
+    file = io.BytesIO()
+    torch.save(layer.state_dict(), file)
+    blank = LocalLinear(x * 0, y * 0, learn_scale=True, tau=x.new_tensor(5.0))
+    blank.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+    torch.testing.assert_close(blank(x), layer(x))
+    assert (layer(x).dtype, copy.deepcopy(layer).double()(x).dtype) == (
+        torch.float32,
+        torch.float64,
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"engine": "array", "dtype": "float32"}], ids=str)
+def test_autocast_does_not_lower_its_precision(tensors, device, options):
+    x, y = tensors(*sample(40, 3), dtype=torch.float32)
+    layer = LocalLinear(**options)
+    with torch.autocast(device, torch.bfloat16):
+        inside = layer(None, x, y)
+        layer(None, x.bfloat16(), y).sum().backward()
+    torch.testing.assert_close(inside, layer(None, x, y))
+    assert x.grad.isfinite().all()
+
+
+def test_it_works_inside_a_compiled_model(tensors):
+    x, y = tensors(*sample(30, 2))
+    layer = LocalLinear(span=0.6)
+
+    def loss(x):
+        return (layer(None, x.tanh(), y) - y).square().mean()
+
+    compiled = torch.compile(loss, backend="aot_eager")
+    torch.testing.assert_close(*(torch.autograd.grad(f(x), x) for f in (loss, compiled)))
