@@ -1,0 +1,76 @@
+"""The other tools, set to compute the same thing."""
+
+import numpy as np
+
+
+def fastloess_exact(x, y, neighbors):
+    """`x` must already be scaled."""
+    from fastloess import Loess
+
+    model = Loess(
+        fraction=(neighbors + 0.5) / len(x),  # it rounds down
+        dimensions=x.shape[1],
+        iterations=0,
+        boundary_policy="noboundary",
+        surface_mode="direct",
+        distance_metric="euclidean",
+    )
+    return np.asarray(model.fit(x.ravel(), y).y)
+
+
+def fastlowess(x, y, span, exact):
+    from fastlowess import Lowess
+
+    options = {"delta": 0} if exact else {}
+    model = Lowess(fraction=span, iterations=0, boundary_policy="noboundary", **options)
+    return np.asarray(model.fit(x, y).y)
+
+
+def scikit_misc(x, y, span):
+    from skmisc.loess import loess
+
+    # Version 0.5.3 reads a matrix in the other memory order.
+    model = loess(x.T.copy().reshape(x.shape), y, span=span, degree=1, trace_hat="approximate")
+    model.fit()
+    return model.outputs.fitted_values
+
+
+def plain_torch(x, y, queries, span, chunk=512):
+    """Yield the predictions a chunk at a time, as one would write them in PyTorch."""
+    import torch
+
+    whole, part = divmod((len(x) - 1) * span, 1)
+    for some in queries.split(chunk):
+        rows, some = ((a - x.mean(0)) / x.std(0) for a in (x, some))
+        design = torch.nn.functional.pad(rows, (1, 0), value=1)
+        distances = torch.cdist(some, rows)
+        # The two distances about the quantile, from whichever end is nearer.
+        if span > 0.5:
+            far = distances.topk(len(x) - int(whole), sorted=False).values
+            low, high = far.topk(2, largest=False).values.T
+        else:
+            high, low = (
+                distances.topk(int(whole) + 2, largest=False, sorted=False).values.topk(2).values.T
+            )
+        weights = (1 - (distances / torch.lerp(low, high, part)[:, None]) ** 3).clamp(min=0) ** 3
+        weighted = (weights[..., None] * design).mT
+        sums = torch.bmm(weighted, torch.cat([design, y[:, None]], 1).expand(len(some), -1, -1))
+        coefficients = torch.linalg.solve(sums[..., :-1], sums[..., -1])
+        yield coefficients[:, 0] + (coefficients[:, 1:] * some).sum(1)
+
+
+def keops_gaussian(x, y, queries, tau):
+    """Gaussian local linear regression from KeOps's sums of the distinct products."""
+    import torch
+    from pykeops.torch import LazyTensor
+
+    count = x.shape[1] + 1
+    terms = torch.cat([torch.ones_like(y)[:, None], x, y[:, None]], 1)
+    left, right = torch.triu_indices(count, count + 1, device=x.device)
+    squared = ((LazyTensor(queries[:, None] / tau) - LazyTensor(x[None] / tau)) ** 2).sum(-1)
+    sums = (-squared / 2).exp() @ (terms[:, left] * terms[:, right]).contiguous()
+    system = sums.new_zeros(len(queries), count, count + 1)
+    system[:, left, right] = sums
+    gram = system[..., :-1] + system[..., :-1].triu(1).mT
+    coefficients = torch.linalg.solve(gram, system[..., -1])
+    return coefficients[:, 0] + (coefficients[:, 1:] * queries).sum(1)

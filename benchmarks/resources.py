@@ -1,0 +1,73 @@
+"""whole processes: start-up time, peak memory, and files larger than memory need be."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from .harness import report
+
+SETUP = "from loclm_xp import *; from benchmarks.harness import data; "
+COMMAND = "import sys; from loclm_xp.cli import main; sys.exit(main())"
+MAKE_FILES = """
+import sys, duckdb, pandas
+x, y = data(200, 3)
+loclm(pandas.DataFrame(x, columns=list("abc")), y).save(sys.argv[1] + "/model")
+columns = ", ".join(f"round(random() * 4 - 2, 6) AS {name}" for name in "abc")
+rows = duckdb.sql(f"SELECT range AS id, {columns} FROM range(20_000_000)").execute()
+rows.write_parquet(sys.argv[1] + "/new.parquet")
+duckdb.read_parquet(sys.argv[1] + "/new.parquet").write_csv(sys.argv[1] + "/new.csv")
+"""
+IN_MEMORY = """
+import sys, duckdb, pyarrow.parquet as parquet
+model, new, out = sys.argv[1:]
+table = duckdb.read_csv(new).to_arrow_table() if new.endswith("csv") else parquet.read_table(new)
+table = table.append_column("prediction", [load(model).predict(table)])
+duckdb.from_arrow(table).write_csv(out) if out.endswith("csv") else parquet.write_table(table, out)
+"""
+# Linux hands a child its parent's peak memory, so a small process stands between the two.
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def process(script, *arguments, **environment):
+    """Return the seconds that a new Python takes over a script, and its peak memory in words."""
+    command = [sys.executable, "-S", "-c", MEASURE, sys.executable, "-c", script, *arguments]
+    start = time.perf_counter()
+    peak = subprocess.check_output(
+        command, env=os.environ | environment, cwd=Path(__file__).parents[1]
+    )
+    unit = 1 if sys.platform == "darwin" else 1024
+    return time.perf_counter() - start, f"peak {int(peak) * unit / 1e6:,.0f} MB"
+
+
+def run():
+    report("import loclm_xp", min(process("import loclm_xp")[0] for _ in range(5)))
+    report("loclm-xp --help", min(process(COMMAND, "--help")[0] for _ in range(5)))
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("first ever fit of 10,000 x 8, which compiles", "first in a later process"):
+            script = SETUP + "loclm(*data(10_000, 8)).fitted()"
+            report(name, process(script, NUMBA_CACHE_DIR=folder)[0])
+    for name, script in {
+        "200,000 x 8, 20,000 queries": "x, y = data(200_000, 8); loclm(x, y).predict(x[:20_000])",
+        "20,000 x 100, fitted": "loclm(*data(20_000, 100)).fitted()",
+        "1,000,000 x 1, intervals": "loclm(*data(1_000_000, 1)).interval()",
+        "20,000 x 8, forward and backward": "from benchmarks.autograd import *; gradients(ours)",
+    }.items():
+        seconds, peak = process(SETUP + script)
+        report(name, seconds, note=peak)
+    with tempfile.TemporaryDirectory() as folder:
+        process(SETUP + MAKE_FILES, folder)
+        for kind in ("csv", "parquet"):
+            model, new, out = (
+                f"{folder}/{name}" for name in ("model", f"new.{kind}", f"out.{kind}")
+            )
+            ours, peak = process(COMMAND, "predict", model, new, "-o", out)
+            peer, its_peak = process(SETUP + IN_MEMORY, model, new, out)
+            name = f"command line, 20,000,000 rows of {kind}"
+            report(name, ours, "in memory", peer, note=f"{peak}; its {its_peak}")

@@ -1,0 +1,34 @@
+"""the cost of other results against one fitted(), on 20,000 x 8."""
+
+import numpy as np
+
+from loclm_xp import loclm, tune
+
+from .harness import data, gap, report, timed
+from .peers import fastlowess
+
+
+def run():
+    x, y = data(20_000, 8)
+    base = timed(lambda: loclm(x, y).fitted())[0]
+    report("fitted", base)
+
+    def hat_and_loo():
+        fit = loclm(x, y)
+        return fit.hatvalues(), fit.loo_residuals()
+
+    for name, call in {
+        "hat values and leave-one-out": hat_and_loo,
+        "intervals at the training rows": lambda: loclm(x, y).interval(),
+        "ten spans, 0.1 to 1": lambda: tune(x, y, np.arange(1, 11) / 10),
+    }.items():
+        seconds = timed(call)[0]
+        report(name, seconds, note=f"{seconds / base:.2f} of fitted")
+
+    line = data(1000, 1)[0][:, 0]
+    many = np.sin(line)[:, None] + np.random.default_rng(0).normal(size=(1000, 1000))
+    columns = np.ascontiguousarray(many.T)
+    ours, result = timed(lambda: loclm(line, many, neighbors=300).fitted())
+    peer, theirs = timed(lambda: np.array([fastlowess(line, c, 0.3, exact=True) for c in columns]))
+    difference = gap(result, theirs.T, many)
+    report("1,000 responses on 1,000 points", ours, "fastlowess loop", peer, difference, 1e-6)
