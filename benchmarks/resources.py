@@ -16,7 +16,7 @@ import sys, duckdb, pandas
 x, y = data(200, 3)
 loclm(pandas.DataFrame(x, columns=list("abc")), y).save(sys.argv[1] + "/model")
 columns = ", ".join(f"round(random() * 4 - 2, 6) AS {name}" for name in "abc")
-rows = duckdb.sql(f"SELECT range AS id, {columns} FROM range(20_000_000)").execute()
+rows = duckdb.sql(f"SELECT range AS id, {columns} FROM range(20_000_000)")
 rows.write_parquet(sys.argv[1] + "/new.parquet")
 duckdb.read_parquet(sys.argv[1] + "/new.parquet").write_csv(sys.argv[1] + "/new.csv")
 """

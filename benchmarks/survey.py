@@ -47,7 +47,7 @@ def jobs():
         "10,000 x 6, degree 2": lambda: loclm(*six, degree=2).fitted(),
         "20,000 x 3, robust=3": lambda: loclm(x, y, 0.3, robust=3).fitted(),
         "20,000 x 3, coefficients and errors": lambda: loclm(x, y, 0.3).coef(se=True),
-        "iris-like factors, coefficients": lambda: loclm(gems[:10_000], "price", 0.1).coef(),
+        "diamonds, 10,000 rows, coefficients": lambda: loclm(gems[:10_000], "price", 0.1).coef(),
     }
 
 

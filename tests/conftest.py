@@ -53,9 +53,9 @@ def passes(monkeypatch):
             rows = cells.leaves.shape[1] * cells.layout.table.shape[2]
         seen.append((way, int(model.xp.count_nonzero(cells.real)), rows))
 
-    def spy_fast(model, request, cells, engine, dtype):
+    def spy_fast(model, request, cells, engine, *rest):
         note("running" if engine.running else engine.name, model, cells)
-        return fast(model, request, cells, engine, dtype)
+        return fast(model, request, cells, engine, *rest)
 
     def spy_careful(model, request, cells, radius):
         note("careful", model, cells)

@@ -93,6 +93,12 @@ def test_spans_share_one_pass(fast_place, passes):
         assert scores[span] == pytest.approx(expected, abs=1e-8)
 
 
+def test_a_search_on_one_column_never_visits_all_pairs(passes):
+    tune(*sample(20_000, 1), engine="numba")
+    assert share(passes, "running") > 0.9
+    assert sum(rows for way, _, rows in passes if way == "running") < 200 * 20_000
+
+
 @pytest.mark.parametrize("columns", [15, 40])
 def test_wide_tables(place, columns):
     x, y = sample(130, columns)

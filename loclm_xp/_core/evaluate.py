@@ -9,7 +9,7 @@ from .careful import careful_fits
 from .cells import Cells
 from .fast import fast_fits
 from .model import Estimates, Model, Request, Solved
-from .plan import Plan
+from .plan import Plan, rules_that_share_a_pass
 from .threads import map_blocks
 
 _WORTH_A_RETRY = 8  # fewer rejected queries than this go straight to the careful way
@@ -42,17 +42,19 @@ def evaluate(model: Model, request: Request, execution: Execution) -> list[Estim
             request = replace(request, queries=gather(request.queries, twins.distinct))
             if execution.on_progress:
                 execution.on_progress((count - twins.distinct.shape[0]) * len(request.rules))
-        results = [_blank(model, request) for _ in request.rules]
-        for rule, cells, solved in local_fits(model, request, execution):
-            ids = xp.reshape(cells.queries, (-1,))
-            for whole, part in zip(results[rule], solved.estimates, strict=True):
-                if whole is not None:
-                    put(whole, ids, part)  # a rejected fit is overwritten by a later pass
+        results = {rule: _blank(model, request) for rule in request.rules}
+        for rules in rules_that_share_a_pass(model, request):
+            for rule, cells, solved in local_fits(model, replace(request, rules=rules), execution):
+                ids = xp.reshape(cells.queries, (-1,))
+                for whole, part in zip(results[rules[rule]], solved.estimates, strict=True):
+                    if whole is not None:
+                        put(whole, ids, part)  # a rejected fit is overwritten by a later pass
+        found = [results[rule] for rule in request.rules]
         if twins is None:
-            return results
+            return found
         return [
             Estimates(*(None if part is None else gather(part, twins.inverse) for part in result))
-            for result in results
+            for result in found
         ]
 
 
@@ -61,7 +63,7 @@ def local_fits(model: Model, request: Request, execution: Execution) -> Iterator
     xp, count = model.xp, request.queries.shape[1]
     if not count:
         return
-    plan = Plan.first(model, request, count, execution.engine, execution.dtype)
+    plan = Plan.first(model, request, execution.engine, execution.dtype)
     execution.on_engine(plan.engine.name)
     rejected: list[list[Array]] = [[] for _ in request.rules]
 
@@ -100,11 +102,15 @@ def local_fits(model: Model, request: Request, execution: Execution) -> Iterator
 
 
 def _fast_pass(plan: Plan, ids: Array) -> Iterator[tuple[Cells, list[Solved]]]:
+    shared = plan.shared_frame()
+
     def work(cells: Cells) -> tuple[Cells, list[Solved]]:
         with full_precision(ids):
-            return cells, fast_fits(plan.model, plan.request, cells, plan.engine, plan.dtype)
+            return cells, fast_fits(
+                plan.model, plan.request, cells, plan.engine, plan.dtype, shared
+            )
 
-    return map_blocks(work, plan.cells(ids), plan.threads)
+    return map_blocks(work, plan.cells(ids), plan.threads())
 
 
 def _careful_pass(
@@ -116,11 +122,11 @@ def _careful_pass(
             return cells, *careful_fits(plan.model, plan.request, cells, given)
 
     blocks = plan.single_cells(ids, None if radius is None else gather(radius, ids))
-    return map_blocks(work, blocks, plan.threads)
+    return map_blocks(work, blocks, plan.threads(careful=True))
 
 
 def _blank(model: Model, request: Request) -> Estimates:
-    targets, count = 2 + model.x.shape[0] if request.slopes else 1, request.queries.shape[1]
+    targets, count = request.target_count, request.queries.shape[1]
 
     def empty(*shape: int) -> Array:
         return model.xp.zeros((*shape, count), dtype=model.x.dtype, device=device_of(model.x))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from .._backend import Array, Namespace, clamp, device_of, namespace
 from .kernels import Kernel
 from .radius import Rule
-from .terms import Terms, select
+from .terms import Products, Terms, select
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,12 @@ class Model:
         return int(self.x.shape[1])
 
     @cached_property
+    def products(self) -> Products:
+        return self.terms.products(self.y.shape[0])
+
+    @cached_property
     def largest_y(self) -> Array:
-        return clamp(self.xp.max(self.xp.abs(self.y)), 1.0)
+        return clamp(self.xp.maximum(self.xp.max(self.y), -self.xp.min(self.y)), 1.0)
 
     @cached_property
     def numeric(self) -> Array:
@@ -68,6 +72,10 @@ class Request:
     slopes: bool = False  # add the intercept and d slopes to the targets
     variance: bool = False
     planes: bool = False  # keep each fit whole, for its gradient
+
+    @property
+    def target_count(self) -> int:
+        return 2 + int(self.queries.shape[0]) if self.slopes else 1
 
     def targets(self, terms: Terms, queries: Array, offsets: Array) -> Array:
         """Return the targets (P, K, q) at queries (d, q) that lie `offsets` from their origin."""

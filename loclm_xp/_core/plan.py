@@ -12,16 +12,17 @@ from .._backend import Array, block_elements, contract, float32_is_reduced, gath
 from .._engines import Job, choose_engine
 from .._engines.base import Engine
 from .cells import Budget, Cells, cells_of_all_rows
+from .fast import Frame
 from .line import line_cells
 from .model import Model, Request
 from .pruning import pruned_cells
 from .radius import Rule, ranks_needed
-from .rows import SMALLEST_LEAF, row_order
+from .rows import SMALLEST_LEAF, one_leaf, row_order
 from .threads import thread_limit
 from .tree import spatial_order
 
 _TINY = 1 << 16  # pairs that are not worth planning for
-_THREAD_MEMORY = 1 << 26  # elements that all threads together may hold of copies of the rows
+_THREAD_MEMORY = 1 << 26  # elements that the threads may hold together, if the data is smaller
 
 
 @dataclass(frozen=True)
@@ -34,39 +35,22 @@ class Plan:
     dtype: Any
     neighbours: float  # about how many rows have weight
     prune: bool
-    threads: int
-    cell: int  # the most queries in a cell
+    one_origin: bool = False  # all cells share it, and with it one copy of the rows
+    cell: int = 1  # the most queries in a cell
 
     @classmethod
-    def first(cls, model: Model, request: Request, count: int, engine: str, dtype: Any) -> Self:
-        """Return the plan for the first pass over `count` queries."""
-        rows, columns = model.rows, len(model.distance_on)
-        tiny = rows * count <= _TINY
-        neighbours = rows if tiny else _neighbours(model, request)
-        # Ordering the rows costs as much as dozens of queries do, or thousands if it saves little.
-        saves_much = columns == 1 or neighbours < rows / 50
-        worth_sorting = count >= (48 if saves_much else 4096) or "spatial" in model.orders
-        prune = worth_sorting and rows >= 2048 and (neighbours + 32) * 2**columns < 1.3 * rows
-        candidates = min(rows, (neighbours + 32) * 2**columns) if prune else rows
-        features = model.terms.products(model.y.shape[0]).left.size
-        on_line = columns == 1 and model.kernel.compact and (worth_sorting or tiny)
-        bounded = all(_is_local(rule) for rule in request.rules)
-        job = Job(model.x, count * candidates * (features + 50), on_line and bounded)
-        chosen = choose_engine(engine, job)
+    def first(cls, model: Model, request: Request, engine: str, dtype: Any) -> Self:
+        """Return the plan for the first pass over all the queries."""
+        neighbours, prune, on_line = _survey(model, request)
+        pairs = request.queries.shape[1] * _candidates(model, neighbours, prune)
+        chosen = choose_engine(engine, _job(model, pairs, on_line))
         if chosen.name == "array" and float32_is_reduced(model.x):
             dtype = model.x.dtype
-        threads = thread_limit() if is_numpy(model.x) and not tiny else 1
-        threads = max(1, min(threads, int(_THREAD_MEMORY // (candidates * _row_width(model)))))
-        if all(math.isinf(rule.fixed) for rule in request.rules):
-            cell = 1 << 14
-        else:
-            cell = chosen.gpu_cell if on_gpu(model.x) else chosen.cell
-            if not chosen.running:  # enough cells for the threads, none of them very long
-                cell = min(cell, _block_work(model) * 16 // (int(candidates) * features))
-            cell = max(min(cell, -(-count // threads)), 64)
-        widest = 4 * block_elements(model.x) // (features * len(request.rules))
-        cell = max(8, min(cell, widest))
-        return cls(model, request, chosen, dtype, neighbours, prune, threads, cell)
+        # A wide neighbourhood is never many radii from the middle of the data.
+        wide = neighbours >= model.rows / 5 or len(model.distance_on) > 5
+        one_origin = wide and not prune and not chosen.running
+        plan = cls(model, request, chosen, dtype, neighbours, prune, one_origin)
+        return replace(plan, cell=plan._largest_cell())
 
     def retries(self, request: Request) -> Iterator[Self]:
         """Yield passes for rejected queries, each more accurate and slower than the last."""
@@ -74,18 +58,34 @@ class Plan:
         if plan.dtype != self.dtype:
             yield plan
         if plan.engine.running:
-            job = Job(self.model.x, math.inf, on_line=False)
-            plan = replace(plan, engine=choose_engine("numba", job))
+            plan = replace(plan, engine=choose_engine("numba", _job(self.model, 0)))
         for cell in (256, 16):
-            if cell < self.cell:
-                yield replace(plan, cell=cell)
+            if cell < self.cell or self.one_origin:
+                yield replace(plan, cell=min(cell, self.cell), one_origin=False)
+
+    def threads(self, careful: bool = False) -> int:
+        """Return how many blocks may be in hand at once."""
+        model = self.model
+        if not is_numpy(model.x) or model.rows * self.request.queries.shape[1] <= _TINY:
+            return 1
+        width = _row_width(model) * (4 if careful else 2)
+        if self.one_origin and not careful:
+            width = len(model.distance_on) // 2 + 4  # an engine's own scratch
+        each = self._candidates * width + (0 if careful else 3 * self.cell * self._sums)
+        budget = max(_THREAD_MEMORY, 8 * model.x.size)
+        return max(1, min(thread_limit(), int(budget // each)))
+
+    def shared_frame(self) -> Frame | None:
+        if not self.one_origin:
+            return None
+        rows = one_leaf(self.model).candidates(None)
+        return Frame.about(rows.x, self.model, rows, self.dtype)
 
     def cells(self, ids: Array) -> Iterator[Cells]:
         """Yield the blocks of cells for the queries `ids`."""
         model, request = self.model, self.request
-        features = model.terms.products(model.y.shape[0]).left.size * len(request.rules)
-        pairs = math.inf if self.engine.running else _block_work(model) / (features + 20)
-        budget = Budget(self.cell, block_elements(model.x), pairs, _row_width(model), features)
+        pairs = math.inf if self.engine.running else _block_work(model) / (self._sums + 20)
+        budget = Budget(self.cell, block_elements(model.x), pairs, _row_width(model), self._sums)
         ids = self._in_order(ids)
         if self.engine.running:
             return line_cells(model, request.rules, request.queries, ids, budget, self._leaf)
@@ -109,21 +109,83 @@ class Plan:
         """Rows in a leaf: a small share of a neighbourhood."""
         return max(SMALLEST_LEAF, 1 << int(math.log2(max(self.neighbours / 16, 1))))
 
+    @property
+    def _candidates(self) -> int:
+        return _candidates(self.model, self.neighbours, self.prune)
+
+    @property
+    def _sums(self) -> int:
+        """The sums of a query."""
+        return self.model.products.left.size * len(self.request.rules)
+
+    def _largest_cell(self) -> int:
+        model, count = self.model, self.request.queries.shape[1]
+        by_memory = max(8, 2 * block_elements(model.x) // self._sums)
+        if all(math.isinf(rule.fixed) for rule in self.request.rules):
+            return by_memory  # it costs as much as one query
+        if self.engine.running:
+            cell = 1 << 17
+        else:
+            by_time = 16 * _block_work(model) // (self._candidates * (self._sums + 20))
+            cell = min(by_time, 1 << (9 if not on_gpu(model.x) else 20 if self.one_origin else 14))
+        return min(by_memory, max(64, min(cell, -(-count // self.threads()))))
+
     def _in_order(self, ids: Array) -> Array:
+        """Return the queries in spatial order, as finely as anything gains by it."""
         model, queries, count = self.model, self.request.queries, ids.shape[0]
-        pruned = self.prune or self.engine.running
-        finest = SMALLEST_LEAF if pruned else self.engine.group or self.cell
-        if not pruned and (count <= finest or count * model.rows <= _TINY):
+        if self.prune or self.engine.running:
+            if queries is model.x and count == model.rows:
+                return row_order(model)
+            finest = SMALLEST_LEAF
+        elif (
+            self.engine.group and model.rows >= 1024 and math.isfinite(self.request.rules[0].fixed)
+        ):
+            finest = self.engine.group
+        elif self.one_origin or count <= self.cell:
             return ids
-        if pruned and queries is model.x and count == model.rows:
-            return row_order(model)
-        if not pruned and model.rows < 1024:  # too few rows to repay grouping queries finely
+        else:
             finest = self.cell
         return gather(ids, spatial_order(model.locate(gather(queries, ids)), finest))
 
 
-def _is_local(rule: Rule) -> bool:
-    return math.isfinite(rule.fixed) and all(share <= 1 for _, share in rule.shares)
+def rules_that_share_a_pass(model: Model, request: Request) -> list[tuple[Rule, ...]]:
+    """Group the rules. Those that visit every pair share their distances; others go alone."""
+    if len(request.rules) == 1:
+        return [request.rules]
+    alone = [
+        rule
+        for rule in request.rules
+        if not rule.shares or any(_survey(model, replace(request, rules=(rule,)))[1:])
+    ]
+    together = sorted(set(request.rules) - set(alone), key=lambda rule: rule.shares)
+    return [(rule,) for rule in dict.fromkeys(alone)] + ([tuple(together)] if together else [])
+
+
+def _survey(model: Model, request: Request) -> tuple[float, bool, bool]:
+    """Return about how many rows have weight, whether to prune, and whether running sums apply."""
+    rows, count, columns = model.rows, request.queries.shape[1], len(model.distance_on)
+    tiny = rows * count <= _TINY
+    neighbours = rows if tiny else _neighbours(model, request)
+    # Ordering the rows costs as much as dozens of queries do, or thousands if it saves little.
+    saves_much = columns == 1 or neighbours < rows / 50
+    worth_sorting = count >= (48 if saves_much else 4096) or "spatial" in model.orders
+    prune = worth_sorting and rows >= 2048 and _with_margin(model, neighbours) < 1.3 * rows
+    polynomial = model.kernel.compact and all(math.isfinite(rule.fixed) for rule in request.rules)
+    return neighbours, prune, columns == 1 and polynomial and (worth_sorting or tiny)
+
+
+def _with_margin(model: Model, neighbours: float) -> float:
+    """Return about how many rows the boxes that hold a neighbourhood do."""
+    return float((neighbours + 32) * 2.0 ** min(len(model.distance_on), 64))
+
+
+def _candidates(model: Model, neighbours: float, prune: bool) -> int:
+    """Return about how many rows a cell visits."""
+    return int(min(model.rows, _with_margin(model, neighbours))) if prune else model.rows
+
+
+def _job(model: Model, pairs: float, on_line: bool = False) -> Job:
+    return Job(model.x, pairs * (model.products.left.size + 50), on_line)
 
 
 def _row_width(model: Model) -> int:
@@ -138,7 +200,7 @@ def _block_work(model: Model) -> int:
 def _neighbours(model: Model, request: Request) -> float:
     """Return about how many rows have weight at a query."""
     xp, rules, kernel = model.xp, request.rules, model.kernel
-    if not all(_is_local(rule) for rule in rules):
+    if any(math.isinf(rule.fixed) for rule in rules):
         return model.rows
     if any(rule.shares for rule in rules):
         growth = 1 if kernel.compact else kernel.edge ** (min(len(model.distance_on), 16) / 2)

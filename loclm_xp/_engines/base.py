@@ -38,9 +38,6 @@ class Features(NamedTuple):
     left: np.ndarray  # (F,)
     right: np.ndarray  # (F,)
 
-    def first(self, count: int) -> "Features":
-        return self._replace(left=self.left[:count], right=self.right[:count])
-
     def tiles(self, elements: int) -> Iterator[tuple[slice, Array]]:
         """Yield runs of rows and their features (F, C, rows), in about `elements` at a time."""
         _, cells, rows = self.terms.shape
@@ -70,8 +67,6 @@ class Engine:
     kth_distances: Callable[[Array, Array, Sequence[int]], Array]
     # (queries, rows, weighting, features)
     weighted_sums: Callable[[Array, Array, Weighting, Features], Sums]
-    cell: int = 512  # the most queries in a cell, on the CPU
-    gpu_cell: int = 1 << 14
     group: int | None = None  # it skips the rows that no query in a group of this many needs
-    plain_differences: bool = False  # so that ties are exact, as a matrix product's are not
+    exact_ties: bool = False  # a matrix product alone blurs a distance of 0
     running: bool = False  # it needs sorted cells on a line, and takes constant time per query

@@ -40,4 +40,4 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
     return Sums(out[..., :count], out[..., :count])
 
 
-ENGINE = Engine("numba", kth_distances, weighted_sums, group=8, plain_differences=True)
+ENGINE = Engine("numba", kth_distances, weighted_sums, group=8, exact_ties=True)

@@ -287,6 +287,4 @@ def _expand(poly: Array, size: int, u: float, slope: float) -> None:
                 poly[0, j + k] += poly[1, j] * poly[1, k]
 
 
-ENGINE = Engine(
-    "numba", kth_distances, weighted_sums, cell=1 << 18, plain_differences=True, running=True
-)
+ENGINE = Engine("numba", kth_distances, weighted_sums, exact_ties=True, running=True)
