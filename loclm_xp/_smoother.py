@@ -106,6 +106,9 @@ class Smoother:
         """Return a smoother whose distance counts each standardised column `stretch` (d,) times."""
         return self._changed(metric=self.metric * stretch, _orders={})
 
+    def in_float32(self) -> Self:
+        return self._changed(settings=replace(self.settings, dtype="float32"), models=self.models)
+
     def estimate(self, request: Request) -> list[Estimates]:
         """Return values (K, t, m), leverage (R, m) and variance (K, R, m) under each rule.
 
@@ -223,8 +226,8 @@ class Smoother:
 
     def _changed(self, **changes: Any) -> Self:
         other = copy.copy(self)
-        vars(other).update(changes)
         vars(other).pop("models", None)
+        vars(other).update(changes)
         return other
 
     def _quiet_execution(self) -> Execution:

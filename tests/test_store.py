@@ -39,7 +39,7 @@ def test_a_file_of_format_1_opens_whole(place):
     assert_close(opened.fitted(), fit.fitted(), 0.02)
     assert_close(
         opened.predict({"day": table["day"][[7, 300]], "shop": ["north", "new"]}),
-        [1.1729284164, np.nan],
+        [1.1683152283, np.nan],
     )
 
 

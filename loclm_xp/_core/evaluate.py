@@ -12,8 +12,6 @@ from .model import Estimates, Model, Request, Solved
 from .plan import Plan, rules_that_share_a_pass
 from .threads import map_blocks
 
-_WORTH_A_RETRY = 8  # fewer rejected queries than this go straight to the careful way
-
 
 @dataclass(frozen=True)
 class Execution:
@@ -84,12 +82,12 @@ def local_fits(model: Model, request: Request, execution: Execution) -> Iterator
 
     for rule in range(len(request.rules)):
         single, ids = replace(request, rules=request.rules[rule : rule + 1]), take_rejected(rule)
-        for retry in plan.retries(single) if ids.shape[0] >= _WORTH_A_RETRY else ():
+        for retry in plan.retries(single):
+            if not retry.repays(ids.shape[0]):
+                break
             for cells, (solved,) in _fast_pass(retry, ids):
                 yield note(rule, cells, solved)
             ids = take_rejected(rule)
-            if ids.shape[0] < _WORTH_A_RETRY:
-                break
         radius = None
         while ids.shape[0]:
             wider = xp.empty(count, dtype=model.x.dtype, device=device_of(ids))

@@ -40,9 +40,17 @@ class Model:
     def products(self) -> Products:
         return self.terms.products(self.y.shape[0])
 
+    def rms_of_y(self, weight: Array) -> Array:
+        """Return a bound on the weighted root mean square of y, given the total weight."""
+        largest, squares = self._size_of_y
+        return clamp(self.xp.sqrt(squares / weight), 1.0, largest)
+
     @cached_property
-    def largest_y(self) -> Array:
-        return clamp(self.xp.maximum(self.xp.max(self.y), -self.xp.min(self.y)), 1.0)
+    def _size_of_y(self) -> tuple[float, float]:
+        squares = self.y**2
+        return max(float(self.xp.max(squares)), 1.0) ** 0.5, float(
+            self.xp.max(squares @ self.prior)
+        )
 
     @cached_property
     def numeric(self) -> Array:

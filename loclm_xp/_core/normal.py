@@ -78,7 +78,8 @@ def _solve(model: Model, request: Request, run: Run, limits: _Limits) -> list[Ar
 
     # First-order bounds on what rounding in the sums and in the weights does to each result.
     duals = xp.abs(solution.duals)
-    gain, size_of_y = contract(duals, norms[:, None, :]), norms[0, :] * model.largest_y
+    gain = contract(duals, norms[:, None, :])
+    size_of_y = norms[0, :] * model.rms_of_y(run.sums[0, :])
     size_of_fit = xp.max(contract(xp.abs(solution.coefficients), norms[:, None, :]), axis=0)
     spread = xp.sqrt(solution.leverage)
     error = gain * (size_of_fit + size_of_y) + spread * (run.blur * size_of_y)

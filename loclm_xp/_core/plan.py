@@ -63,6 +63,10 @@ class Plan:
             if cell < self.cell or self.one_origin:
                 yield replace(plan, cell=min(cell, self.cell), one_origin=False)
 
+    def repays(self, rejected: int) -> bool:
+        """Return whether a pass costs less than taking its queries straight to the careful way."""
+        return rejected >= 8 or (rejected > 1 and rejected * self._candidates > _TINY)
+
     def threads(self, careful: bool = False) -> int:
         """Return how many blocks may be in hand at once."""
         model = self.model

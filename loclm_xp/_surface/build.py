@@ -4,6 +4,8 @@ The tree judges its own error by probes that also steer it. So the result is che
 exact fit at a separate sample of the training rows, and grown further if it fails.
 """
 
+from functools import partial
+
 import numpy as np
 
 from .._backend import to_numpy
@@ -16,7 +18,8 @@ from .growth import Tree
 _MOST_COLUMNS = 4
 _CHECKED_ROWS = 256
 # Shares of the tolerance. They leave room for what a sample can miss.
-_FOR_GRID, _FOR_CHECK = 0.5, 0.7
+_FOR_GRID, _FOR_CHECK = 0.6, 0.8
+_FLOAT32_WILL_DO = 0.005
 
 
 def build_surface(smoother: Smoother, rule: Rule) -> Surface | None:
@@ -35,12 +38,16 @@ def build_surface(smoother: Smoother, rule: Rule) -> Surface | None:
     )
     rows, shares = _sample(x[axes.columns], to_numpy(smoother.y))
 
-    def exact(design: np.ndarray) -> np.ndarray:
-        request = Request(smoother.scaled(design), (rule,))
-        return to_numpy(smoother.estimate(request)[0].values)[0]
+    def exact(design: np.ndarray, fitter: Smoother = smoother) -> np.ndarray:
+        request = Request(fitter.scaled(design), (rule,))
+        return to_numpy(fitter.estimate(request)[0].values)[0]
+
+    # float32 is quicker, but fits that it rejects cost a second pass: that pays on a large grid.
+    coarse = tol >= _FLOAT32_WILL_DO and axes.columns.size > 2
+    nodes = partial(exact, fitter=smoother.in_float32()) if coarse else exact
 
     center, scale = to_numpy(smoother.y_center), to_numpy(smoother.y_scale)
-    tree, truth = Tree(axes, x, roots, exact, len(center)), exact(x[:, rows])
+    tree, truth = Tree(axes, x, roots, nodes, len(center)), exact(x[:, rows])
     for attempt in range(4):
         tree.grow(_FOR_GRID * tol / 2**attempt)
         surface = Surface(

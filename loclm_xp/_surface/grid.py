@@ -1,4 +1,4 @@
-"""A tree of boxes over the numeric columns, with a cubic in each column on every leaf."""
+"""A tree of boxes over the numeric columns, with a quartic in each column on every leaf."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -22,7 +22,7 @@ from .._core.model import Estimates, Request
 from .._smoother import Smoother
 
 EXACT = 0  # the box of every query that is not interpolated
-NODES = np.array([0, 0.25, 0.75, 1])  # along each side of a box, as Chebyshev places them
+NODES = np.linspace(0, 1, 5)  # along each side of a box; evenly, so that its halves reuse them
 TO_LAGRANGE = np.linalg.inv(np.vander(NODES, increasing=True)).T
 
 
@@ -54,7 +54,7 @@ class Surface:
     combinations: np.ndarray  # ascending; box 1 + i is the root for combination i
     children: np.ndarray  # (boxes, 2^k) by half of each side; a leaf's are itself, or EXACT
     depth: np.ndarray  # (k, boxes): how often each side of the cube was halved to make a box
-    values: np.ndarray  # (4^k, t, boxes): the fit at the nodes
+    values: np.ndarray  # (5^k, t, boxes): the fit at the nodes
 
     def arrays(self) -> dict[str, np.ndarray]:
         tree = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
@@ -121,7 +121,7 @@ def corner(local: Array) -> Array:
 
 
 def interpolate(values: Array, local: Array) -> Array:
-    """Return (t, m) from each point's box's values (4^k, t, m) and its place (k, m) in the box."""
+    """Return (t, m) from each point's box's values (5^k, t, m) and its place (k, m) in the box."""
     xp, to_lagrange = namespace(values), backend_of(values).move(TO_LAGRANGE)
     for axis in range(local.shape[0]):
         powers = [xp.ones_like(local[axis, :])]

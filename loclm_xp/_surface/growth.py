@@ -1,14 +1,13 @@
 """A tree of boxes under construction, split where probes show the error to be."""
 
 from collections.abc import Callable
-from itertools import product
 
 import numpy as np
 
 from .._core.evaluate import find_twins
 from .grid import EXACT, NODES, TO_LAGRANGE, Axes, corner, interpolate
 
-_PROBES = 6  # training rows in each box
+_PROBES = 4  # training rows in each box, for each column
 _MOST_DEPTH = 30
 
 
@@ -30,6 +29,7 @@ class Tree:
             x, roots = x[:, twins.distinct], roots[twins.distinct]
         self._x, self._cube, self._box = x, axes.to_cube(x), roots + 1
         self._random, self._spent = np.random.default_rng(1), 0
+        self._known: dict[bytes, np.ndarray] = {}
         self.children = np.zeros((1, 2**self._columns), np.int64)
         self.depth = np.zeros((self._columns, 1), np.int64)
         self.values = np.zeros((NODES.size**self._columns, responses, 1))
@@ -87,18 +87,23 @@ class Tree:
         members = self._box[rows] - first
         sizes = np.bincount(members)
         by_box = rows[np.argsort(members.astype(np.min_scalar_type(count)), kind="stable")]
-        draws = (np.arange(_PROBES)[:, None] + self._random.random((_PROBES, count))) / _PROBES
+        strata = _PROBES * self._columns
+        draws = (np.arange(strata)[:, None] + self._random.random((strata, count))) / strata
         probes = by_box[sizes.cumsum() - sizes + (draws * sizes).astype(int)]
 
         side = 0.5**depth
         start = np.floor(self._cube[:, probes[0]] / side) * side  # (k, boxes)
-        steps = np.array(list(product(NODES, repeat=self._columns))).T
-        cube = start[:, None, :] + steps[..., None] * side[:, None, :]
+        # Whole numbers over one divisor, so that a node is the same float in every box.
+        steps, parts = (
+            np.indices([NODES.size] * self._columns).reshape(self._columns, -1),
+            NODES.size - 1,
+        )
+        cube = ((start / side)[:, None, :] * parts + steps[..., None]) / (parts / side[:, None, :])
         nodes = np.repeat(self._x[:, None, probes[0]], steps.shape[1], axis=1)
         numeric = self._axes.from_cube(cube.reshape(self._columns, -1))
         nodes[self._axes.columns] = numeric.reshape(cube.shape)
         points = np.concat([nodes, self._x[:, probes]], axis=1)
-        found = self._exact(points.reshape(len(points), -1)).reshape(-1, points.shape[1], count)
+        found = self._fits(points.reshape(len(points), -1)).reshape(-1, points.shape[1], count)
         values, truths = np.split(found.transpose(1, 0, 2), [steps.shape[1]])
         misses = [
             interpolate(values, (self._cube[:, probe] - start) / side) - truth
@@ -110,3 +115,12 @@ class Tree:
         self.children, self.depth = np.concat([self.children, own]), np.hstack([self.depth, depth])
         self.values = np.concat([self.values, values], axis=2)
         self._rows, self._error = np.r_[self._rows, sizes], np.r_[self._error, error]
+
+    def _fits(self, points: np.ndarray) -> np.ndarray:
+        """Return the exact fit (t, m) at points (d, m). Each point is only ever fitted once."""
+        rows = np.ascontiguousarray(points.T)
+        keys = rows.view(f"V{rows[0].nbytes}").ravel().tolist()
+        new = {key: index for index, key in enumerate(keys) if key not in self._known}
+        if new:
+            self._known.update(zip(new, self._exact(rows[[*new.values()]].T).T, strict=True))
+        return np.array([self._known[key] for key in keys]).T
