@@ -1,0 +1,54 @@
+"""The code in the README and the manual runs."""
+
+import inspect
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+from support import allow_warnings
+
+import loclm_xp
+from loclm_xp.cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+pytestmark = allow_warnings
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch, request):
+    text = page.read_text()
+    (tmp_path / "tests").symlink_to(ROOT / "tests")
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for needs_gpu, code in re.findall(r"(<!-- needs a GPU -->\n)?```python\n(.*?)```", text, re.S):
+        if not needs_gpu or request.config.getoption("--cuda"):
+            exec(compile(code, page.name, "exec"), names)
+    for block in re.findall(r"```sh\n(.*?)```", text, re.S):
+        for command in re.findall(r"loclm-xp (.*)", block):
+            assert main(shlex.split(command)) == 0
+    for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", text):
+        assert (page.parent / target).exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w ]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_reference_names_everything_public():
+    text = (ROOT / "docs/api.md").read_text()
+    members = [name for name in dir(loclm_xp.Fit) if not name.startswith("_")]
+    for name in (*loclm_xp.__all__, *members, *inspect.signature(loclm_xp.loclm).parameters):
+        assert f"`{name}" in text
+
+
+def test_learning_scales_fades_the_noise_columns():
+    result = runpy.run_path(ROOT / "docs/examples/learn_scales.py")
+    assert result["scales"][2:].max() < result["scales"][:2].min() / 4
+    assert result["errors"][-1] < result["errors"][0] / 2
+
+
+def test_training_an_embedding_lowers_the_held_out_error():
+    result = runpy.run_path(ROOT / "docs/examples/embedding_head.py")
+    assert result["after"] < result["before"] / 2
