@@ -54,7 +54,11 @@ def compare(name, x, y, options, variants, device):
     on_host = loclm(x, y, **options)
     expected = on_host.predict(x[:CHECKED])
     design, response = torch.tensor(on_host.x, device=device), torch.tensor(y, device=device)
-    peer, theirs = finished(lambda: torch.cat([*plain_torch(design, response, design, 0.75)]))
+    chunk = 512 if design.shape[1] < 12 else 128  # it holds chunk x rows x columns
+    peer, theirs = finished(
+        lambda: torch.cat([*plain_torch(design, response, design, 0.75, chunk)])
+    )
+    torch.cuda.empty_cache()
     if not options:  # the plain version scales dummies too, which is another distance
         report(f"{name}, plain PyTorch", peer, difference=gap(theirs[:CHECKED], expected, y))
     libraries = {"torch": lambda array: torch.tensor(array, device=device)}

@@ -8,6 +8,9 @@ from loclm_xp import loclm
 from .harness import SHAPES, data, gap, once, report, timed
 from .peers import fastloess_exact, fastlowess
 
+# Far out in a heavy tail, fastlowess is 2e-6 off tests/reference.py, where this package is 4e-13.
+PEER_ERROR = 1e-5
+
 
 def run():
     for shape in SHAPES:
@@ -34,7 +37,12 @@ def one_column(shape):
     ours, result = timed(lambda: loclm(x, y, neighbors=15_000).fitted(), patience=0.5)
     peer, theirs = timed(lambda: fastlowess(x, y, 0.3, exact=True))
     report(
-        f"50,000 {shape}, span 0.3", ours, "exact fastlowess", peer, gap(result, theirs, y), 1e-6
+        f"50,000 {shape}, span 0.3",
+        ours,
+        "exact fastlowess",
+        peer,
+        gap(result, theirs, y),
+        PEER_ERROR,
     )
 
 

@@ -1,23 +1,38 @@
 """A fitted model: what users hold."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from ._backend import Array, choose_backend, gather, indices, to_numpy
+from ._backend import Array, Backend, choose_backend, gather, indices, needs_gradient, to_numpy
 from ._core.model import Estimates, Request
 from ._data.schema import Queries
+from ._data.training import Training
 from ._insample import InSample
 from ._messages import CountedWarning, warn
+from ._settings import Settings
 from ._smoother import Smoother
 from ._summary import Summary, describe, summarise
 from ._surface import Surface
 
 _BATCH = 1 << 23  # elements of the queries that are on the device at once
 _FAR = 100  # the leverage beyond which a prediction is an extrapolation worth a warning
+
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _on_its_device(method: Method) -> Method:
+    @wraps(method)
+    def wrapped(fit: "Fit", *arguments: Any, **options: Any) -> Any:
+        with fit._training.backend.active():
+            return method(fit, *arguments, **options)
+
+    return cast(Method, wrapped)
 
 
 class Interval(NamedTuple):
@@ -47,6 +62,7 @@ class Fit:
     # What was fitted
 
     @property
+    @_on_its_device
     def x(self) -> Array:
         """The design (rows used, columns): scaled numeric columns and 0/1 dummies."""
         return self._cast(self._smoother.design().T * 1)
@@ -88,6 +104,7 @@ class Fit:
 
     # Results
 
+    @_on_its_device
     def predict(self, newdata: Any = None) -> Array:
         """Return the predictions at the rows of `newdata`, or at the training rows."""
         if newdata is None:
@@ -103,23 +120,28 @@ class Fit:
         self._warn_of(doubtful)
         return self._result(self._in_y_units(self._joined(parts)), queries.usable)
 
+    @_on_its_device
     def fitted(self) -> Array:
         """Return the predictions at the training rows, NaN at those that were left out."""
         return self._result(self._in_y_units(self._fitted()), self._training.usable)
 
+    @_on_its_device
     def residuals(self) -> Array:
         """Return y minus the fitted values."""
         return self._difference(self._fitted())
 
+    @_on_its_device
     def loo_residuals(self) -> Array:
         """Return y minus the fit at each training row when that row has no weight."""
         return self._difference(self._in_sample.left_out())
 
+    @_on_its_device
     def hatvalues(self) -> Array:
         """Return how much each fitted value moves with its own y. Their sum counts parameters."""
         hat = self._in_sample.hat * 1  # a copy, which the caller may write to
         return self._result(hat, self._training.usable, fill=0.0, squeeze=hat.shape[0] == 1)
 
+    @_on_its_device
     def interval(
         self, newdata: Any = None, level: float = 0.95, kind: str = "confidence"
     ) -> Interval:
@@ -150,6 +172,7 @@ class Fit:
             *(self._result(part, usable) for part in (fit, se, fit - margin, fit + margin))
         )
 
+    @_on_its_device
     def coef(self, newdata: Any = None, se: bool = False) -> Any:
         """Return the local plane (queries, 1 + columns) in the data's own units.
 
@@ -170,6 +193,7 @@ class Fit:
         errors = xp.where(xp.isnan(plane), xp.nan, xp.sqrt(variance) * units)
         return coefficients, self._result(errors[:count, ...], usable)
 
+    @_on_its_device
     def summary(self) -> Summary:
         """Return what was fitted, how well, and where. Print it, or read its fields."""
         return summarise(self)
@@ -185,11 +209,8 @@ class Fit:
     def to(self, backend: str | None = None, device: Any = None, *, engine: str = "auto") -> "Fit":
         """Return the same fit on another backend or device."""
         target = choose_backend(backend, device, self._training.backend)
-        smoother = Smoother(self._training.to(target), replace(self._settings, engine=engine))
-        if self._smoother.robustness is not None:
-            smoother = smoother.reweighted(target.move(self._smoother.robustness))
-        size = self._settings.size
-        return Fit(InSample(smoother, smoother.rule(size)), size, self._surface)
+        settings, robustness = replace(self._settings, engine=engine), self._smoother.robustness
+        return restored(self._training, settings, robustness, self._surface, target)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, with its training rows, to one file that `load` opens on any backend."""
@@ -215,14 +236,18 @@ class Fit:
         return self._result(self._in_y_units(self._in_sample.left_out()), self._training.usable)
 
     def _encode(self, newdata: Any) -> Queries:
-        return self._training.schema.encode(newdata, self._settings.unseen, self._training.backend)
+        return self._training.schema.encode(newdata, self._settings.unseen)
 
     def _batches(self, queries: Queries, **wanted: bool) -> Iterator[Request]:
         """Yield requests for runs of queries, moving each to the device only when it is due."""
-        smoother, count = self._smoother, queries.x.shape[1]
+        smoother, schema, backend = self._smoother, self._training.schema, self._training.backend
+        if backend.name != "torch" and needs_gradient(*queries.values):
+            warn(f"A fit on {backend.name} gives no gradient by newdata. Use fit.to('torch').")
         step = max(1, _BATCH // (smoother.x.shape[0] + smoother.y.shape[0]))
-        for start in range(0, max(count, 1), step):
-            x = smoother.scaled(queries.x[:, start : min(start + step, count)])
+        for start in range(0, max(queries.rows, 1), step):
+            stop = min(start + step, queries.rows)
+            values = [column[start:stop] for column in queries.values]
+            x = smoother.scaled(schema.design(values, stop - start, backend))
             yield replace(self._in_sample.request, queries=x, **wanted)  # type: ignore[arg-type]
 
     def _estimate(self, newdata: Any, **wanted: bool) -> tuple[Estimates, np.ndarray | None]:
@@ -278,3 +303,18 @@ class Fit:
             source = np.where(usable, np.cumsum(usable) - 1, values.shape[-1])
             values = gather(xp.concat([values, blank], axis=-1), indices(source, values))
         return self._cast(xp.moveaxis(values, -1, 0))
+
+
+def restored(
+    training: Training,
+    settings: Settings,
+    robustness: Array | None,
+    surface: Surface | None,
+    backend: Backend,
+) -> Fit:
+    """Return a fit on a backend from what an earlier one learned."""
+    with backend.active():
+        smoother = Smoother(training.to(backend), settings)
+        if robustness is not None:
+            smoother = smoother.reweighted(backend.move(robustness))
+    return Fit(InSample(smoother, smoother.rule(settings.size)), settings.size, surface)

@@ -1,12 +1,13 @@
 """The two ways to make a fit."""
 
 from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import Any
 
 from ._backend import Backend, choose_backend, home_of
 from ._data.training import Roles, Training, read_training
 from ._fit import Fit
-from ._settings import Settings, dtype_name, radius_rule
+from ._settings import Settings, dtype_name, each_value, own_copy, radius_rule
 from ._smoother import Smoother
 from ._tuning import Tuning, compare, fit_with, search
 
@@ -75,9 +76,10 @@ def loclm(
         Show a progress bar.
     """
     training, settings = prepare(**locals())
-    if isinstance(settings.size, str):
-        return search(training, settings, "loo").best
-    return fit_with(Smoother(training, settings))
+    with training.backend.active():
+        if isinstance(settings.size, str):
+            return search(training, settings, "loo").best
+        return fit_with(Smoother(training, settings))
 
 
 def tune(
@@ -101,9 +103,10 @@ def tune(
     given = any(value is not None for value in (span, neighbors, tau))
     rule, sizes = radius_rule(span, neighbors, tau) if given else ("span", "auto")
     training, settings = prepare(x, y, **{rule: "auto"}, **options)
-    if isinstance(sizes, str) and sizes == "auto":
-        return search(training, settings, criterion)
-    return compare(training, settings, sizes, criterion)
+    with training.backend.active():
+        if isinstance(sizes, str) and sizes == "auto":
+            return search(training, settings, criterion)
+        return compare(training, settings, sizes, criterion)
 
 
 def prepare(x: Any, y: Any, **options: Any) -> tuple[Training, Settings]:
@@ -116,7 +119,7 @@ def prepare(x: Any, y: Any, **options: Any) -> tuple[Training, Settings]:
     rule, size = radius_rule(option["span"], option["neighbors"], option["tau"])
     settings = Settings(
         rule,
-        size,
+        own_copy(size),
         kernel=option["kernel"] or ("gaussian" if rule == "tau" else "tricube"),
         dtype=dtype_name(option["dtype"]),
         **{
@@ -125,8 +128,12 @@ def prepare(x: Any, y: Any, **options: Any) -> tuple[Training, Settings]:
         },
     )
     roles = Roles(*(option[name] for name in Roles._fields))
+    with ExitStack() as stack:
 
-    def place(columns: list[Any]) -> Backend:
-        return choose_backend(option["backend"], option["device"], home_of([*columns, size]))
+        def place(columns: list[Any]) -> Backend:
+            home = home_of([*columns, *each_value(settings.size)])
+            backend = choose_backend(option["backend"], option["device"], home)
+            stack.enter_context(backend.active())
+            return backend
 
-    return read_training(x, y, option["weights"], roles, settings.degree, place), settings
+        return read_training(x, y, option["weights"], roles, settings.degree, place), settings

@@ -48,8 +48,8 @@ class Settings:
         if isinstance(self.size, str) and self.size == "auto":
             return
         if self.rule == "tau":
-            for value in _each_tau(self.size):
-                _positive("tau", _days(value) if _is_duration(value) else value)
+            for value in each_value(self.size):
+                _positive("tau", _days(value) if is_duration(value) else value)
         elif _positive(self.rule, self.size) % 1 != 0 and self.rule == "neighbors":
             raise ValueError(
                 f"neighbors must be a whole number, not {self.size!r}. For a share, use span."
@@ -66,6 +66,16 @@ def radius_rule(span: Any, neighbors: Any, tau: Any) -> tuple[str, Any]:
     return given[0] if given else ("span", 0.75)
 
 
+def own_copy(size: Any) -> Any:
+    """Return a radius parameter that the caller can no longer change. A tensor keeps its graph."""
+    if isinstance(size, Mapping) or hasattr(size, "to_dict"):
+        return {key: own_copy(value) for key, value in size.items()}
+    if _is_sequence(size):
+        values = [own_copy(value) for value in size]
+        return values[0] if is_array(size) and len(values) == 1 else values
+    return size * 1 if is_array(size) and not isinstance(size, np.generic) else size
+
+
 def dtype_name(dtype: Any) -> str | None:
     """Return "float32" for that word and for any library's dtype of that name."""
     if dtype is None:
@@ -77,7 +87,7 @@ def tau_by_variable(tau: Any, schema: Schema) -> list[float | Array]:
     """Return tau for each variable, in its own units. A tensor stays one."""
     everything = sorted(schema.variables + schema.constant, key=lambda variable: variable.position)
     keys = [variable.key for variable in everything]
-    if not isinstance(tau, Mapping) and _is_sequence(tau):
+    if isinstance(tau, list):
         if len(tau) != len(keys):
             raise ValueError(f"tau has {len(tau)} values, but x has the columns {listing(keys)}.")
         tau = dict(zip(keys, tau, strict=True))
@@ -95,7 +105,7 @@ def _tau_of(variable: Variable, tau: Mapping[Any, Any]) -> float | Array:
     if variable.key not in tau:
         raise ValueError(f"tau has no value for the numeric column {variable.key!r}. Add one.")
     value = tau[variable.key]
-    if not _is_duration(value):
+    if not is_duration(value):
         return value if is_array(value) and not isinstance(value, np.generic) else float(value)
     if variable.kind in ("number", "factor"):
         raise ValueError(
@@ -105,7 +115,7 @@ def _tau_of(variable: Variable, tau: Mapping[Any, Any]) -> float | Array:
     return _days(value)
 
 
-def _each_tau(tau: Any) -> list[Any]:
+def each_value(tau: Any) -> list[Any]:
     if isinstance(tau, Mapping):
         return list(tau.values())
     return list(tau) if _is_sequence(tau) else [tau]
@@ -115,11 +125,13 @@ def _is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple) or (is_array(value) and value.ndim > 0)
 
 
-def _is_duration(value: Any) -> bool:
+def is_duration(value: Any) -> bool:
     return isinstance(value, dt.timedelta | np.timedelta64)
 
 
 def _days(duration: Any) -> float:
+    if isinstance(duration, np.timedelta64) and np.datetime_data(duration.dtype)[0] in ("M", "Y"):
+        raise ValueError(f"tau={duration} has no fixed length. Give it in days.")
     return float(
         duration
         / (dt.timedelta(1) if isinstance(duration, dt.timedelta) else np.timedelta64(1, "D"))

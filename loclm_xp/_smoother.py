@@ -46,7 +46,8 @@ class Smoother:
         self.y = (y - center) / scale
         self.y_center, self.y_scale = center * y_unit, scale * y_unit
         weights = xp.ones_like(x[0, :]) if training.weights is None else training.weights
-        self.weight_unit = xp.mean(untracked(weights))
+        largest = xp.max(untracked(weights))
+        self.weight_unit = xp.mean(untracked(weights) / largest) * largest
         self.weights = weights[None, :] / self.weight_unit
         self.robustness: Array | None = None
 

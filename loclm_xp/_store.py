@@ -14,13 +14,11 @@ from typing import IO, Any
 import numpy as np
 
 from ._atomic import replacing
-from ._backend import choose_backend, to_numpy
+from ._backend import choose_backend, is_array, to_numpy
 from ._data.schema import Schema, Variable
 from ._data.training import Training
-from ._fit import Fit
-from ._insample import InSample
-from ._settings import Settings, tau_by_variable
-from ._smoother import Smoother
+from ._fit import Fit, restored
+from ._settings import Settings, is_duration, tau_by_variable
 from ._surface import Surface
 
 FORMAT = 1
@@ -81,15 +79,15 @@ def _write(fit: Fit, file: IO[bytes]) -> None:
 
 def _saved_size(settings: Settings, schema: Schema) -> Any:
     """Return the radius parameter as a number, or for tau as [name, number] pairs."""
-    if settings.rule != "tau":
-        return float(settings.size)
-    taus = [
-        float(to_numpy(tau)) if hasattr(tau, "shape") else tau
-        for tau in tau_by_variable(settings.size, schema)
-    ]
-    if isinstance(settings.size, int | float):
-        return float(settings.size)
-    return [[variable.key, tau] for variable, tau in zip(schema.variables, taus, strict=True)]
+    size = settings.size
+    if not is_duration(size) and not isinstance(size, Mapping | list):
+        return _number(size)
+    taus = zip(schema.variables, tau_by_variable(size, schema), strict=True)
+    return [[variable.key, _number(tau)] for variable, tau in taus]
+
+
+def _number(value: Any) -> float:
+    return float(to_numpy(value) if is_array(value) else value)
 
 
 def _plain(value: Any) -> Any:
@@ -123,12 +121,8 @@ def _read(
         size = {_key(key): tau for key, tau in size} if isinstance(size, list) else size
     except (KeyError, TypeError) as error:
         raise ValueError(f"{name} is a damaged model: {error!r}. Save it again.") from error
-    smoother = Smoother(
-        training.to(home), Settings(size=size, engine=engine, progress=progress, **options)
-    )
-    if "robustness" in arrays:
-        smoother = smoother.reweighted(home.move(arrays["robustness"]))
-    return Fit(InSample(smoother, smoother.rule(size)), size, Surface.from_arrays(arrays))
+    settings = Settings(size=size, engine=engine, progress=progress, **options)
+    return restored(training, settings, arrays.get("robustness"), Surface.from_arrays(arrays), home)
 
 
 def _contents(file: IO[bytes], name: str) -> tuple[Mapping[str, Any], dict[str, np.ndarray]]:

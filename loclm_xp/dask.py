@@ -38,7 +38,7 @@ def predict(fit: Fit, data: Any, *, backend: str | None = None, device: Any = No
     dtype = np.float32 if training.is_float32 else np.float64
 
     if hasattr(data, "map_partitions"):
-        training.schema.encode(data._meta, "nan", training.backend)  # a wrong column fails now
+        training.schema.encode(data._meta, "nan")  # a wrong column fails now
         empty = np.empty((0, len(responses)) if responses else 0, dtype)
         meta = _labelled(empty, data._meta.index, responses)
         return data.map_partitions(_predict_frame, model, place, responses, meta=meta)

@@ -6,6 +6,7 @@ import torch
 
 from ._fit import Fit
 from ._loclm import prepare
+from ._settings import each_value
 from ._smoother import Smoother
 from ._tuning import fit_with
 
@@ -45,6 +46,11 @@ class LocalLinear(torch.nn.Module):
         super().__init__()
         if (x is None) != (y is None):
             raise ValueError("Pass both x and y to store them, or neither.")
+        if {"backend", "device"} & set(options):
+            raise TypeError("A layer computes where its tensors are. Move it with .to(device).")
+        tau = options.get("tau")
+        if not torch.is_tensor(tau) and any(map(torch.is_tensor, each_value(tau))):
+            raise TypeError("To hold tau for each column, pass one tensor of shape (columns,).")
         tensors = {name: value for name, value in options.items() if torch.is_tensor(value)}
         self.options = {name: value for name, value in options.items() if name not in tensors}
         self._tensor_options = tuple(tensors)

@@ -74,7 +74,9 @@ class LocalLinearRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         if not _reads_as_it_is(y):
-            y = check_array(y, ensure_2d=False, input_name="y", estimator=self)
+            y = check_array(
+                y, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y", estimator=self
+            )
         if np.isscalar(sample_weight):
             sample_weight = np.full(len(y), sample_weight)
         self.model_ = loclm(X, y, weights=sample_weight, **self.get_params())
@@ -93,7 +95,7 @@ class LocalLinearRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _checked(self, X: Any, reset: bool) -> Any:
         if _reads_as_it_is(X) and np.ndim(X) != 1:
             return validate_data(self, X, reset=reset, skip_check_array=True)
-        dtype = "numeric" if self.factors is None else None
+        dtype = "numeric" if self.factors is None else object
         return validate_data(self, X, reset=reset, dtype=dtype, ensure_all_finite="allow-nan")
 
 

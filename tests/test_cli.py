@@ -117,7 +117,8 @@ FORMS = {
     "tabs": (lambda t: csv(t, sep="\t"), ""),
     "byte-order mark and CRLF": (lambda t: "\ufeff" + csv(t, lineterminator="\r\n"), ""),
     "blank lines": (lambda t: csv(t).replace("\n", "\n\n", 5) + "\n\n", ""),
-    "a title": (lambda t: "Sales report\n" + csv(t), ""),
+    "a title": (lambda t: "Sales report\n" + csv(t), "--skip 1"),
+    "blank lines above": (lambda t: "\n\n" + csv(t, sep=";"), ""),
     "a padded title": (lambda t: "Sales report,,,,\n" + csv(t), "--skip 1"),
     "spaces": (lambda t: csv(t).replace(",", " , "), ""),
     "row labels": (lambda t: t.to_csv(), ""),
@@ -293,3 +294,52 @@ def test_the_installed_command_has_no_traceback_and_a_light_help():
     )
     assert "predict" in done.stdout
     assert not any(name in done.stderr for name in ("duckdb", "pyarrow", "pandas"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,x\n" + "a,1\n" * 100 + "id,x,z\na,1,2\nb,2,3\n", "Line: 102"),
+        ("id,x\na,1\nSmith, J,3\nb,2\n", "Line: 3"),
+        ("id,x\na,1\nb,2\nd,4,9\n", "Line: 4"),
+        ("id,x\na,1\n  \nb,2\n", "Line: 3"),
+        ('id\tx\n"Big\t1\nBob\t2\n5 ft 3"\t3\n', "--quote ''"),
+    ],
+    ids=["two exports", "a stray comma", "a long last row", "spaces", "a stray quote"],
+)
+def test_no_row_is_ever_skipped_in_silence(run, tmp_path, text, message):
+    loclm({"x": [1, 2, 3]}, [1, 2, 3]).save("m")
+    name = "new.tsv" if "\t" in text else "new.csv"
+    (tmp_path / name).write_text(text)
+    assert message in run("predict m", name, status=1)[1]
+    if "quote" in message:
+        assert_close(predictions(run("predict m new.tsv --quote", "")[0]), [1, 2, 3])
+
+
+def test_each_file_has_its_own_skip_and_the_delimiter_can_be_named(run, tmp_path):
+    (tmp_path / "train").write_text("kg, net;y\n1,5;3\n2,5;5\n3,5;7\n")
+    (tmp_path / "new").write_text("Title\nkg, net\n2,0\n")
+    out, _ = run("predict train new --response y --skip 0,1 --decimal , --delimiter ;")
+    assert_close(predictions(out, sep=";", decimal=","), [4])
+
+
+@pytest.mark.parametrize("codes", [["01", "1", "1.1", "1.10"], [str(2**60 + i) for i in range(4)]])
+def test_codes_named_as_factors_are_never_merged(run, codes):
+    pd.DataFrame({"x": codes * 2, "y": [1, 5, 9, 20] * 2}).to_csv("t.csv", index=False)
+    assert_close(
+        predictions(run("predict t.csv t.csv --response y --factors x")[0]), [1, 5, 9, 20] * 2
+    )
+
+
+def test_a_model_knows_its_own_levels_in_any_file(run):
+    days = pd.to_datetime(["2020-01-01", "2020-01-02"] * 3)
+    table = pd.DataFrame({"day": days, "g": pd.Categorical([" a", "NA", "b"] * 2), "y": range(6)})
+    table.to_parquet("t.parquet"), table.to_csv("t.csv")
+    run("fit t.parquet --response y --factors day -o m")
+    for name in ("t.parquet", "t.csv"):
+        assert_close(predictions(run("predict m", name)[0]), load("m").fitted())
+
+
+def test_numbers_among_words_draw_a_warning(run):
+    pd.DataFrame({"x": ["0", "1", "unknown", "refused"] * 3, "y": range(12)}).to_csv("t.csv")
+    assert "has numbers but also 'unknown', 'refused'" in run("fit t.csv --response y")[1]

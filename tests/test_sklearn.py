@@ -45,3 +45,11 @@ def test_grid_search_over_a_pipeline():
     )
     assert search.best_params_ == {"locallinearregressor__span": 0.15}
     assert search.best_score_ > 0.6
+
+
+def test_a_list_of_rows_keeps_its_numbers():
+    data = dataset("iris")
+    model = LocalLinearRegressor(factors=[1]).fit(
+        data.iloc[:, 3:].to_numpy().tolist(), data.iloc[:, 0]
+    )
+    assert model.model_.columns == ["x0", "x1[versicolor]", "x1[virginica]"]

@@ -1,6 +1,7 @@
 """From tables, arrays and lists to the design."""
 
 import datetime as dt
+import tracemalloc
 from decimal import Decimal
 
 import numpy as np
@@ -152,7 +153,11 @@ def test_new_rows_that_cannot_be_predicted_give_nan_and_one_warning_each(place, 
     new.loc[0, "u"], new.loc[2, "town"] = np.nan, "z"
     with pytest.warns(LoclmWarning) as caught:
         predictions = to_numpy(fit.predict(new))
-    assert [str(warning.message).partition(" with ")[2] for warning in caught] == [
+    assert [
+        str(warning.message).partition(" with ")[2]
+        for warning in caught
+        if issubclass(warning.category, LoclmWarning)
+    ] == [
         "a missing value gave NaN.",
         "an unseen level gave NaN.",
     ]
@@ -216,3 +221,52 @@ def test_repr_and_progress(capsys):
     assert repr(fit) == "<loclm dist ~ speed: 50 rows, span=0.75, tricube, degree 1, numpy on cpu>"
     fit.fitted()
     assert "100%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("wrap", [lambda c: c, pd.CategoricalIndex, pa.array])
+def test_a_bare_categorical_is_a_factor_in_its_own_order(wrap):
+    column = wrap(pd.Categorical([1, 2, 3] * 3, [3, 1, 2]))
+    assert loclm({"g": column}, range(9)).columns == ["g[1]", "g[2]"]
+
+
+@allow_warnings
+def test_long_codes_with_gaps_stay_apart():
+    table = pl.DataFrame({"id": [2**60, 2**60 + 1, None] * 3})
+    assert_close(loclm(table, [1, 2, 3] * 3, factors="id").predict(table[:3]), [1, 2, np.nan])
+
+
+def test_levels_of_a_mixed_column_are_known_in_any_subset():
+    table = pd.DataFrame({"g": [1, 2, "x"] * 3})
+    assert_close(loclm(table, [4, 5, 6] * 3, factors="g").predict(table.head(2)), [4, 5])
+
+
+def test_other_shapes_of_rows_and_of_names(mixed):
+    fit = loclm(pa.RecordBatch.from_pandas(mixed), "y")
+    assert_close(fit.predict(mixed.iloc[3]), fit.fitted()[3:4])
+    assert_close(fit.predict(mixed.head(2).to_dict("records")), fit.fitted()[:2])
+    numbers = mixed[["u", "v", "y"]]
+    expected = loclm(numbers, pd.Index(["v", "y"])).fitted()
+    assert_close(
+        loclm(numbers.to_numpy().astype(">f8"), [1, 2], backend="torch").fitted(), expected
+    )
+
+
+def test_tau_is_copied_too(mixed):
+    tau = {"u": 1.0, "v": 2.0}
+    fit = loclm(mixed, "y", tau=tau)
+    tau["u"] = 100
+    assert_close(fit.to("torch").fitted(), fit.fitted())
+
+
+def test_the_dummies_of_new_rows_are_built_a_batch_at_a_time(monkeypatch):
+    fit, new = (
+        loclm({"g": np.arange(200) // 2}, range(200), factors="g", degree=0),
+        {"g": np.arange(50_000) % 3},
+    )
+    monkeypatch.setattr("loclm_xp._fit._BATCH", 1 << 17)
+    fit.predict(new)
+    tracemalloc.start()
+    fit.predict(new)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50_000 * 99 * 8 / 3

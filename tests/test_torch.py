@@ -187,3 +187,13 @@ def test_it_works_inside_a_compiled_model(tensors):
 
     compiled = torch.compile(loss, backend="aot_eager")
     torch.testing.assert_close(*(torch.autograd.grad(f(x), x) for f in (loss, compiled)))
+
+
+def test_no_gradient_is_dropped_in_silence(tensors):
+    (x, y), (tau, queries) = sample(20, 2), tensors(1.5, np.zeros((1, 2)))
+    assert loclm(x, y, tau={0: tau, 1: 1}).fitted().requires_grad
+    assert loclm(x, y, tau=tau[None]).fitted().requires_grad
+    with pytest.warns(UserWarning, match="no gradient by newdata"):
+        loclm(x, y).predict(queries)
+    with pytest.raises(TypeError, match="pass one tensor"):
+        LocalLinear(tau={0: torch.nn.Parameter(tau), 1: 1})

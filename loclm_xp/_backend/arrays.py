@@ -44,7 +44,8 @@ def to_numpy(array: Array) -> np.ndarray:
     if is_numpy(array):
         return np.asarray(array)
     if compat.is_torch_array(array):
-        return np.asarray(array.detach().cpu().numpy())
+        host = array.detach().cpu()
+        return np.asarray((host.float() if str(host.dtype) == "torch.bfloat16" else host).numpy())
     if compat.is_cupy_array(array):
         return np.asarray(array.get())
     host = array.__array_namespace__().__array_namespace_info__().default_device()
@@ -106,15 +107,13 @@ def float32_is_reduced(like: Array) -> bool:
 
 @contextmanager
 def full_precision(like: Array) -> Iterator[None]:
-    """Compute on the device of `like` in the dtypes asked for, whatever the caller has set.
+    """Compute on arrays such as `like` in the dtypes asked for, whatever the caller has set.
 
     Overflow and 0/0 pass in silence: the core checks each result instead.
     """
     with ExitStack() as stack:
         stack.enter_context(np.errstate(all="ignore"))
-        if compat.is_cupy_array(like):
-            stack.enter_context(like.device)
-        elif compat.is_torch_array(like):
+        if compat.is_torch_array(like):
             import torch
 
             stack.enter_context(torch.autocast(like.device.type, enabled=False))

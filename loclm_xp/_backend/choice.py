@@ -1,5 +1,6 @@
 """From `backend=` and `device=` to a place to compute."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -8,7 +9,17 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from .arrays import Array, Namespace, device_of, is_array, is_numpy, namespace, on_gpu, to_numpy
+from .arrays import (
+    Array,
+    Namespace,
+    device_of,
+    is_array,
+    is_numpy,
+    namespace,
+    on_gpu,
+    to_numpy,
+    untracked,
+)
 
 _INSTALL = {
     "numpy": "numpy",
@@ -40,12 +51,23 @@ class Backend:
         dtype = dtype or self.float
         if self.name == "torch" and compat.is_torch_array(array):
             return array.to(device=self.device, dtype=dtype)
+        if namespace(array) is not self.xp:
+            array = self._adopted(array)
+        with self.active():
+            return self.xp.asarray(array, dtype=dtype, device=self.device)
+
+    def active(self) -> AbstractContextManager[Any]:
+        """Return a context for working here. CuPy makes its arrays on the current device."""
+        return type(self.device)(self.device.id) if self.name == "cupy" else nullcontext()
+
+    def _adopted(self, array: Array) -> Array:
+        """Return another library's array in a form that this one takes."""
+        # PyTorch takes no negative strides, read-only memory or foreign byte order.
         if self.name in ("torch", "cupy") and on_gpu(array):
-            array = self.xp.from_dlpack(array.detach() if compat.is_torch_array(array) else array)
-        elif namespace(array) is not self.xp:
-            # PyTorch takes neither negative strides nor read-only memory.
-            array = np.require(to_numpy(array), requirements=["C", "W"])
-        return self.xp.asarray(array, dtype=dtype, device=self.device)
+            reversed_ = compat.is_cupy_array(array) and min(array.strides, default=0) < 0
+            return self.xp.from_dlpack(array.copy() if reversed_ else untracked(array))
+        host = to_numpy(array)
+        return np.require(host, host.dtype.newbyteorder("="), ["C", "W"])
 
 
 def backend_of(array: Array) -> Backend:
@@ -65,9 +87,11 @@ def home_of(values: list[Any]) -> Backend | None:
 def choose_backend(name: str | None, device: Any, current: Backend | None = None) -> Backend:
     """Return the backend asked for; what is not asked for follows `current`, else NumPy."""
     current = current or Backend("numpy", np, "cpu")
+    if type(device).__module__.startswith("cupy"):
+        name, device = name or "cupy", f"cuda:{device.id}"
     if name is None:
         name = current.name if device is None else _library_for(str(device), current.name)
-    if name == current.name and device is None:
+    if name == current.name and (device is None or str(device) == current.device_name):
         return current
     if name not in _INSTALL:
         raise ValueError(f"backend must be 'numpy', 'torch' or 'cupy', not {name!r}.")
@@ -121,13 +145,11 @@ def _torch_backend(device: Any) -> Backend:
 def _cupy_backend(device: Any) -> Backend:
     import cupy
 
-    if not isinstance(device, cupy.cuda.Device):
-        kind, _, number = str("cuda" if device is None else device).partition(":")
-        if kind != "cuda":
-            raise ValueError(f"backend='cupy' runs on 'cuda' or 'cuda:N', not on {device!r}.")
-        device = int(number) if number else None
+    kind, _, number = str("cuda" if device is None else device).partition(":")
+    if kind != "cuda":
+        raise ValueError(f"backend='cupy' runs on 'cuda' or 'cuda:N', not on {device!r}.")
     try:
-        with cupy.cuda.Device(device):
+        with cupy.cuda.Device(int(number) if number else None):
             return backend_of(cupy.empty(1))
     except RuntimeError as error:
         raise RuntimeError(

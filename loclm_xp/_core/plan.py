@@ -130,8 +130,10 @@ class Plan:
         if self.engine.running:
             cell = 1 << 17
         else:
-            by_time = 16 * _block_work(model) // (self._candidates * (self._sums + 20))
-            cell = min(by_time, 1 << (9 if not on_gpu(model.x) else 20 if self.one_origin else 14))
+            work, most = 16 * _block_work(model), 1 << 9
+            if on_gpu(model.x):
+                work, most = _block_work(model), 1 << (20 if self.one_origin else 14)
+            cell = min(work // (self._candidates * (self._sums + 20)), most)
         return min(by_memory, max(64, min(cell, -(-count // self.threads()))))
 
     def _in_order(self, ids: Array) -> Array:
@@ -173,6 +175,9 @@ def _survey(model: Model, request: Request) -> tuple[float, bool, bool]:
     # Ordering the rows costs as much as dozens of queries do, or thousands if it saves little.
     saves_much = columns == 1 or neighbours < rows / 50
     worth_sorting = count >= (48 if saves_much else 4096) or "spatial" in model.orders
+    # A GPU visits this many pairs in the time that it takes to launch the search.
+    if on_gpu(model.x) and rows * count < 2e10 and neighbours > rows / 10_000:
+        worth_sorting = False
     prune = worth_sorting and rows >= 2048 and _with_margin(model, neighbours) < 1.3 * rows
     polynomial = model.kernel.compact and all(math.isfinite(rule.fixed) for rule in request.rules)
     return neighbours, prune, columns == 1 and polynomial and (worth_sorting or tiny)

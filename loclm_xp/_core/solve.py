@@ -64,7 +64,7 @@ def orthogonalise(columns: Array, responses: Array, tolerance: float) -> Orthogo
     """
     xp, count = namespace(columns), columns.shape[0]
     basis, r = xp.linalg.qr(xp.permute_dims(columns, (1, 2, 0)))
-    rotated = basis.mT @ xp.permute_dims(responses, (1, 2, 0))
+    rotated = xp.matrix_transpose(basis) @ xp.permute_dims(responses, (1, 2, 0))
     # R has the geometry of the columns in at most P rows, so Gram-Schmidt on it is cheap.
     small = xp.permute_dims(xp.concat([r, rotated], axis=-1), (1, 2, 0))
     squares = contract(small[:, :count, :], small[:, :count, :])

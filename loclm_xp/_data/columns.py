@@ -58,8 +58,15 @@ def read_column(raw: Any, name: Hashable) -> Column:
     return _read_objects(values.astype(object), name)
 
 
-def as_labels(column: Column) -> Labels:
-    """Return a column as a factor, whatever it holds."""
+def read_labels(raw: Any, name: Hashable) -> Labels:
+    """Read a column as a factor, whatever it holds."""
+    if not is_array(raw) and raw.dtype.is_integer():  # as floats, long codes would merge
+        found = _as_labels(Numbers(raw.fill_null(0).to_numpy()))
+        return Labels(np.where(raw.is_null().to_numpy(), -1, found.codes), found.labels)
+    return _as_labels(read_column(raw, name))
+
+
+def _as_labels(column: Column) -> Labels:
     if isinstance(column, Labels):
         return column
     values = to_numpy(column.values)
@@ -82,28 +89,33 @@ def _number_label(value: float, unit: Unit) -> Label:
 def _read_series(series: Any, name: Hashable) -> Column:
     import narwhals.stable.v2 as nw
 
+    if series.dtype.is_nested():
+        raise TypeError(f"Column {name!r} holds nested values. Give each its own column.")
     values = series.to_numpy()
     if series.dtype not in (nw.Categorical, nw.Enum):
         return read_column(values, name)
     # pyarrow gives a null in a dictionary column some other row's value.
     values = values.astype(object)
     values[series.is_null().to_numpy()] = None
-    found = as_labels(_read_objects(values, name))
+    found = _as_labels(_read_objects(values, name))
     if series.dtype == nw.Categorical and series.implementation.is_polars():
         return Labels(found.codes, found.labels)  # unlike its Enum, it has no order of its own
     if series.dtype == nw.Enum:
         declared = np.fromiter(series.dtype.categories, object)
     else:
         declared = series.cat.get_categories().to_numpy()
-    order = as_labels(read_column(declared, name))
+    order = _as_labels(read_column(declared, name))
     labels = [order.labels[code] for code in dict.fromkeys(order.codes.tolist()) if code >= 0]
     return Labels(recode(found, labels), labels)
 
 
 def recode(column: Labels, levels: list[Label] | tuple[Label, ...]) -> np.ndarray:
     """Return each row's position among `levels`: -1 where missing, -2 where it is not there."""
-    position = {level: code for code, level in enumerate(levels)}
-    return np.array([*(position.get(label, -2) for label in column.labels), -1])[column.codes]
+    # A level is also known by its text: 1 is "1" in a column that mixes numbers with words.
+    position: dict[Label, int] = {str(level): code for code, level in enumerate(levels)}
+    position |= {level: code for code, level in enumerate(levels)}
+    codes = [position.get(label, position.get(str(label), -2)) for label in column.labels]
+    return np.array([*codes, -1])[column.codes]
 
 
 def _read_objects(values: np.ndarray, name: Hashable) -> Column:

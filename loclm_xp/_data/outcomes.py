@@ -20,9 +20,15 @@ class Outcome:
 
     @classmethod
     def find(cls, given: Any, option: str, x: Table) -> Self:
-        several = isinstance(given, list | tuple) and all(isinstance(item, str) for item in given)
-        if several and len(given) == x.rows and given[0] not in x.keys:
-            several = False  # text for values, which has its own message
+        # A list is values if it has one for each row, and else names, if it can be.
+        several = isinstance(given, list | tuple) or type(given).__name__ == "Index"
+        several = several and len(given) > 0 and isinstance(given[0], str | int | np.integer)
+        if several and isinstance(given[0], str):
+            several = len(given) != x.rows or given[0] in x.keys
+        elif several:
+            several = len(set(given)) == len(given) != x.rows and set(given) <= set(x.keys)
+        if isinstance(given, int | np.integer) and x.names and given not in x.names:
+            raise TypeError(f"{option} must be its values or the name of a column, not {given!r}.")
         if several or isinstance(given, str | int | np.integer):
             positions = x.positions(given, option)
             names = x.names and [x.names[position] for position in positions]

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._backend import Array, Backend, backend_of, gather, indices, is_array, to_numpy
 from .._messages import BadValue, CountedWarning, counted, listing, warn
-from .columns import Column, Label, Labels, Numbers, Unit, as_labels, recode
+from .columns import Column, Label, Labels, Numbers, Unit, recode
 from .table import Table, as_table
 
 _HOLDS = {"number": "numbers", "date": "dates", "time": "times of day", "duration": "durations"}
@@ -31,8 +31,11 @@ class Variable:
 
 
 class Queries(NamedTuple):
-    x: Array  # (d, m): the rows that can be predicted
-    usable: np.ndarray | None  # which of the given rows those are, unless all
+    """New rows that can be predicted. Their design is built a batch at a time."""
+
+    values: list[Array]  # each variable's numbers or level codes, wherever they were
+    rows: int
+    usable: np.ndarray | None  # which of the given rows they are, unless all
 
 
 @dataclass(frozen=True)
@@ -70,37 +73,40 @@ class Schema:
             parts.append(column)
         return xp.concat(parts) if parts else backend.move(np.empty((0, rows)))
 
-    def encode(self, newdata: Any, unseen: str, backend: Backend) -> Queries:
-        """Return the design of new rows. Rows from the host stay there, to be streamed."""
+    def encode(self, newdata: Any, unseen: str) -> Queries:
+        """Check new rows against the variables."""
+        if self._is_one_labelled_row(newdata):
+            newdata = newdata.to_dict()
         table = self._as_rows(as_table(newdata, "newdata"))
-        positions = self.match(table)
-        if all(isinstance(raw, np.ndarray) or not is_array(raw) for raw in table.columns):
-            backend = backend_of(np.empty(0))
-        values, novel = [], np.zeros(table.rows, bool)
-        missing = np.zeros(table.rows, bool)
-        for variable, position in zip(self.variables, positions, strict=True):
-            key, column = table.keys[position], table.read(position)
+        values, missing, novel = [], np.zeros(table.rows, bool), np.zeros(table.rows, bool)
+        for variable, position in zip(self.variables, self.match(table), strict=True):
+            key = table.keys[position]
             if variable.kind == "factor":
-                codes = _level_codes(variable, as_labels(column), key, unseen)
-                missing |= codes == -1
-                novel |= codes == -2
-                values.append(codes)
+                values.append(_level_codes(variable, table.read_as_factor(position), key, unseen))
+                missing |= values[-1] == -1
+                novel |= values[-1] == -2
             else:
-                values.append(_numbers(variable, column, key))
-        x = self.design(values, table.rows, backend)
-        keys = [
-            table.keys[p]
-            for v, p in zip(self.variables, positions, strict=True)
-            for _ in range(v.width)
-        ]
-        missing |= missing_rows(x, keys, "newdata")
+                values.append(_numbers(variable, table.read(position), key))
+                missing |= missing_rows(values[-1][None, :], [key], "newdata")
         for rows, fault in ((missing, "a missing value"), (novel, "an unseen level")):
             if rows.any():
                 warn(CountedWarning(rows.sum(), f"of new data with {fault} gave NaN."))
         usable = ~(missing | novel)
         if usable.all():
-            return Queries(x, None)
-        return Queries(gather(x, indices(np.flatnonzero(usable), x)), usable)
+            return Queries(values, table.rows, None)
+        kept = np.flatnonzero(usable)
+        return Queries([gather(v, indices(kept, v)) for v in values], kept.size, usable)
+
+    def _is_one_labelled_row(self, newdata: Any) -> bool:
+        """Return whether this is a row of a pandas table, which is a Series of its columns."""
+        if not self.named or getattr(newdata, "ndim", None) != 1 or not hasattr(newdata, "index"):
+            return False
+        keys = [variable.key for variable in self.variables]
+        return (
+            keys != [newdata.name]
+            and all(isinstance(k, str) and k in newdata.index for k in keys)
+            and bool(keys)
+        )
 
     def _as_rows(self, table: Table) -> Table:
         """Read an unnamed vector as one row, where it cannot be one column."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._backend import Array, is_array, namespace
 from .._messages import listing
-from .columns import Column, read_column
+from .columns import Column, Labels, read_column, read_labels
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,13 @@ class Table:
     def read(self, position: int) -> Column:
         return read_column(self.columns[position], self.keys[position])
 
+    def read_as_factor(self, position: int) -> Labels:
+        return read_labels(self.columns[position], self.keys[position])
+
     def position(self, key: Hashable, option: str) -> int:
         """Return where the column is that an option names."""
+        if isinstance(key, bool | np.bool_):
+            raise TypeError(f"{option} takes the names or positions of columns, not True or False.")
         if key in self.keys:
             return self.keys.index(key)
         if isinstance(key, int | np.integer) and -len(self.columns) <= key < len(self.columns):
@@ -49,6 +54,8 @@ class Table:
 def as_table(data: Any, source: str) -> Table:
     if isinstance(data, np.ndarray) and data.dtype.names:
         data = {name: data[name] for name in data.dtype.names}
+    if isinstance(data, list) and data and isinstance(data[0], Mapping):  # a list of rows
+        data = {name: [row.get(name) for row in data] for name in data[0]}
     if isinstance(data, Mapping):
         return _from_mapping(data, source)
     if isinstance(data, list | tuple | range) or np.isscalar(data) or is_array(data):
@@ -72,8 +79,13 @@ def as_frame(data: Any, source: str) -> Any:
         repeated = [name for name, count in Counter(names).items() if count > 1]
         if repeated:
             raise ValueError(f"{source} has two columns named {repeated[0]!r}. Rename one.")
-    if nw.dependencies.is_pandas_index(data):
-        data = data.to_series()
+    pandas, arrow = nw.dependencies.get_pandas(), nw.dependencies.get_pyarrow()
+    if pandas and isinstance(data, pandas.Index | pandas.api.extensions.ExtensionArray):
+        data = pandas.Series(data)
+    elif arrow and isinstance(data, arrow.RecordBatch):
+        return as_frame(arrow.table(data), source)
+    elif arrow and isinstance(data, arrow.Array):
+        data = arrow.chunked_array([data])
     frame = nw.from_native(data, allow_series=True, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{source} is a lazy table. Collect it first, or use loclm_xp.dask.")

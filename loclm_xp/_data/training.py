@@ -21,7 +21,7 @@ from .._backend import (
 )
 from .._messages import BadValue, counted, listing, warn
 from .._rounding import merge_near_ties
-from .columns import Column, Numbers, as_labels, recode
+from .columns import Column, Numbers, recode
 from .limits import check_size, check_text
 from .outcomes import Outcome
 from .schema import Schema, Variable, missing_rows
@@ -124,7 +124,7 @@ def _read(
     if isinstance(column, Numbers):
         moved = replace(column, values=backend.move(column.values))
         gaps = missing_rows(moved.values[None, :], [key], "x")
-        column = as_labels(column) if is_factor else moved
+        column = table.read_as_factor(position) if is_factor else moved
     else:
         gaps, column = column.codes < 0, replace(column, is_text=column.is_text and not is_factor)
     if gaps.all():

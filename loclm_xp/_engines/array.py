@@ -33,6 +33,8 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
     sums = xp.zeros(shape, dtype=left.dtype, device=device_of(left))
     for run, tile in features.tiles(_feature_elements(left, shape[-1])):
         tile, part = xp.permute_dims(tile, (1, 2, 0)), right[:, :, run]  # (C, rows, F)
+        if on_gpu(tile):  # CuPy would otherwise make them contiguous for every product
+            tile, part = (xp.reshape(xp.reshape(a, (-1,)), a.shape) for a in (tile, part))
         for cells, some in pair_tiles(left, part.shape[2], elements):
             squared = left[cells, some, :] @ part[cells, ...]
             for rule in range(shape[0]):
@@ -60,9 +62,8 @@ def _tile_elements(like: Array) -> int:
 
 def _feature_elements(left: Array, features: int) -> int:
     """Return the elements in a tile of features."""
-    if on_gpu(left):
-        return block_elements(left)
-    return min(block_elements(left), left.shape[0] * features * 256)
+    rows = 8192 if on_gpu(left) else 256
+    return min(block_elements(left), left.shape[0] * features * rows)
 
 
 def pair_tiles(left: Array, rows: int, elements: int) -> Iterator[tuple[slice, slice]]:

@@ -12,13 +12,13 @@ from .._backend import to_numpy
 from .._core.model import Request
 from .._core.radius import Rule
 from .._smoother import Smoother
-from .grid import Axes, Surface
+from .grid import EXACT, Axes, Surface
 from .growth import Tree
 
 _MOST_COLUMNS = 4
-_CHECKED_ROWS = 256
+_FEWEST_CHECKED, _CHECKED_PAIRS = 256, 3e7  # more rows are checked where that is cheap
 # Shares of the tolerance. They leave room for what a sample can miss.
-_FOR_GRID, _FOR_CHECK = 0.6, 0.8
+_FOR_GRID, _FOR_CHECK = 0.6, 0.85
 _FLOAT32_WILL_DO = 0.005
 
 
@@ -48,15 +48,21 @@ def build_surface(smoother: Smoother, rule: Rule) -> Surface | None:
 
     center, scale = to_numpy(smoother.y_center), to_numpy(smoother.y_scale)
     tree, truth = Tree(axes, x, roots, nodes, len(center)), exact(x[:, rows])
-    for attempt in range(4):
-        tree.grow(_FOR_GRID * tol / 2**attempt)
+    for attempt in range(6):
+        tree.grow(_FOR_GRID * tol * 0.7**attempt)
         surface = Surface(
             axes, combinations, tree.children, tree.depth, tree.values * scale + center
         )
-        values, covered = surface.predict(x[:, rows])
-        gaps = np.where(covered, (values - center) / scale - truth, 0.0)
-        if (gaps**2 @ shares).max() < (_FOR_CHECK * tol) ** 2:
-            return surface if covered.any() else None
+        values, leaves = surface.predict(x[:, rows])
+        gaps = np.where(leaves == EXACT, 0.0, (values - center) / scale - truth)
+        # If most rows were given up, little is gained, and such rough errors hide from samples.
+        if shares[leaves != EXACT].sum() < 0.5:
+            return None
+        errors = gaps**2 * shares
+        doubt = 2 * np.linalg.norm(errors, axis=1)  # two standard errors of their sum
+        if (errors.sum(axis=1) + doubt).max() < (_FOR_CHECK * tol) ** 2:
+            return surface
+        tree.learn(leaves, errors.max(axis=0))
     return None
 
 
@@ -90,15 +96,14 @@ def _sample(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     Extreme rows are drawn more often: with heavy tails, a few of them hold most of the error.
     """
     count = x.shape[1]
-    if count <= _CHECKED_ROWS:
+    size = max(_FEWEST_CHECKED, int(_CHECKED_PAIRS / count))
+    if count <= size:
         return np.arange(count), np.full(count, 1 / count)
     chance = np.full(count, 2.0 / count)
     for block in (x - x.mean(axis=1, keepdims=True), y):
         squares = block**2
         chance += (1 / (squares.sum(axis=1) + 1e-300)) @ squares / len(block)
     ladder = np.cumsum(chance)
-    draws = (
-        np.arange(_CHECKED_ROWS) + np.random.default_rng(0).random(_CHECKED_ROWS)
-    ) / _CHECKED_ROWS
+    draws = (np.arange(size) + np.random.default_rng(0).random(size)) / size
     rows, times = np.unique(np.searchsorted(ladder, draws * ladder[-1]), return_counts=True)
-    return rows, times * ladder[-1] / (chance[rows] * _CHECKED_ROWS * count)
+    return rows, times * ladder[-1] / (chance[rows] * size * count)

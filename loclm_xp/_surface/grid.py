@@ -70,10 +70,10 @@ class Surface:
     def estimate(self, smoother: Smoother, request: Request) -> Estimates:
         """Answer a request for predictions; where there is no leaf, the smoother does."""
         xp, move = smoother.backend.xp, smoother.backend.move
-        values, covered = self.predict(host_view(request.queries * smoother.unit))
+        values, leaves = self.predict(host_view(request.queries * smoother.unit))
         values = (move(values) - smoother.y_center) / smoother.y_scale
         leverage = xp.zeros_like(values[:1, :])
-        rest = xp.nonzero(~move(covered, xp.bool))[0]
+        rest = xp.nonzero(move(leaves == EXACT, xp.bool))[0]
         if rest.shape[0]:
             (exact,) = smoother.estimate(Request(gather(request.queries, rest), request.rules))
             put(values, rest, exact.values[0, ...])
@@ -81,7 +81,7 @@ class Surface:
         return Estimates(values[None, ...], leverage, None)
 
     def predict(self, x: Array) -> tuple[Array, Array]:
-        """Return the values (t, m) at a design (d, m), and which of them lie on a leaf."""
+        """Return the values (t, m) at a design (d, m), and the leaf that each lies on, or EXACT."""
         xp, backend, count = namespace(x), backend_of(x), x.shape[1]
         children, values = indices(self.children.ravel(), x), backend.move(self.values)
         halvings = backend.move(2.0**self.depth)
@@ -99,9 +99,9 @@ class Surface:
                 if xp.all(child == box):
                     break
                 box = child
-            parts.append((interpolate(gather(values, box), local), box != EXACT))
-        found, covered = zip(*parts, strict=True)
-        return xp.concat(found, axis=1), xp.concat(covered)
+            parts.append((interpolate(gather(values, box), local), box))
+        found, leaves = zip(*parts, strict=True)
+        return xp.concat(found, axis=1), xp.concat(leaves)
 
     def _root(self, x: Array) -> Array:
         xp, known, wanted = (

@@ -7,7 +7,7 @@ import numpy as np
 from .._core.evaluate import find_twins
 from .grid import EXACT, NODES, TO_LAGRANGE, Axes, corner, interpolate
 
-_PROBES = 4  # training rows in each box, for each column
+_PARTS = {1: 24, 2: 4, 3: 3, 4: 2}  # into which each side of a box is cut for probing, by columns
 _MOST_DEPTH = 30
 
 
@@ -55,6 +55,10 @@ class Tree:
             if split.any() and self._spent < self._x.shape[1] / 2:
                 self._split(np.flatnonzero(split[self._box]), sides)
 
+    def learn(self, boxes: np.ndarray, errors: np.ndarray) -> None:
+        """Take note of errors that a check found in some leaves, if the probes missed them."""
+        self._error = np.maximum(self._error, np.bincount(boxes, errors, self._error.size))
+
     def _rough_sides(self, boxes: np.ndarray) -> np.ndarray:
         """Return the sides (k, boxes) along which the highest power is large."""
         values = self.values[..., boxes].reshape(*[NODES.size] * self._columns, -1, boxes.size)
@@ -84,37 +88,44 @@ class Tree:
     def _add(self, rows: np.ndarray, depth: np.ndarray) -> None:
         """Evaluate new boxes, which `rows` are already assigned to, and probe their error."""
         count, first = depth.shape[1], self._rows.size
-        members = self._box[rows] - first
-        sizes = np.bincount(members)
-        by_box = rows[np.argsort(members.astype(np.min_scalar_type(count)), kind="stable")]
-        strata = _PROBES * self._columns
-        draws = (np.arange(strata)[:, None] + self._random.random((strata, count))) / strata
-        probes = by_box[sizes.cumsum() - sizes + (draws * sizes).astype(int)]
-
-        side = 0.5**depth
-        start = np.floor(self._cube[:, probes[0]] / side) * side  # (k, boxes)
+        members, side = self._box[rows] - first, 0.5**depth
+        probes, shares = self._probes(rows, members, depth)
+        owners = self._box[probes] - first
+        inside = probes[np.unique(owners, return_index=True)[1]]  # a row of each box
+        start = np.floor(self._cube[:, inside] / side)  # (k, boxes), in sides
         # Whole numbers over one divisor, so that a node is the same float in every box.
-        steps, parts = (
-            np.indices([NODES.size] * self._columns).reshape(self._columns, -1),
-            NODES.size - 1,
+        steps = np.indices([NODES.size] * self._columns).reshape(self._columns, -1, 1)
+        cube = (start[:, None] * (NODES.size - 1) + steps) / ((NODES.size - 1) / side[:, None])
+        nodes = np.tile(self._x[:, inside], steps.shape[1])
+        nodes[self._axes.columns] = self._axes.from_cube(cube.reshape(self._columns, -1))
+        values, truth = np.hsplit(
+            self._fits(np.hstack([nodes, self._x[:, probes]])), [nodes.shape[1]]
         )
-        cube = ((start / side)[:, None, :] * parts + steps[..., None]) / (parts / side[:, None, :])
-        nodes = np.repeat(self._x[:, None, probes[0]], steps.shape[1], axis=1)
-        numeric = self._axes.from_cube(cube.reshape(self._columns, -1))
-        nodes[self._axes.columns] = numeric.reshape(cube.shape)
-        points = np.concat([nodes, self._x[:, probes]], axis=1)
-        found = self._fits(points.reshape(len(points), -1)).reshape(-1, points.shape[1], count)
-        values, truths = np.split(found.transpose(1, 0, 2), [steps.shape[1]])
-        misses = [
-            interpolate(values, (self._cube[:, probe] - start) / side) - truth
-            for probe, truth in zip(probes, truths, strict=True)
-        ]
-        error = np.square(misses).mean(axis=0).max(axis=0) * np.bincount(members, self._share[rows])
+        values = values.reshape(len(values), -1, count).transpose(1, 0, 2)
+        local = self._cube[:, probes] / side[:, owners] - start[:, owners]
+        misses = np.square(interpolate(values[..., owners], local) - truth).max(axis=0)
+        sizes, error = np.bincount(members), np.bincount(owners, misses * shares)
 
         own = np.repeat(first + np.arange(count)[:, None], self.children.shape[1], axis=1)
         self.children, self.depth = np.concat([self.children, own]), np.hstack([self.depth, depth])
         self.values = np.concat([self.values, values], axis=2)
         self._rows, self._error = np.r_[self._rows, sizes], np.r_[self._error, error]
+
+    def _probes(
+        self, rows: np.ndarray, members: np.ndarray, depth: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return a row from each part of each box, and the share of all rows in that part.
+
+        Parts are equal in space, not in rows: the fit is roughest where rows are few.
+        """
+        parts, strata = _PARTS[self._columns], members
+        for places, halvings in zip(self._cube, 2.0**depth, strict=True):
+            local = places.take(rows) * halvings.take(members)
+            strata = strata * parts + ((local - np.floor(local)) * parts).astype(np.intp)
+        sizes = np.bincount(strata)
+        shares, sizes = np.bincount(strata, self._share[rows])[sizes > 0], sizes[sizes > 0]
+        order = np.argsort(strata.astype(np.min_scalar_type(strata.max())), kind="stable")
+        return rows[order[sizes.cumsum() - 1 - self._random.integers(sizes)]], shares
 
     def _fits(self, points: np.ndarray) -> np.ndarray:
         """Return the exact fit (t, m) at points (d, m). Each point is only ever fitted once."""

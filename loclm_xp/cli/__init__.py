@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Sequence
 
 from .._messages import BadValue, CountedWarning, LoclmWarning
@@ -21,31 +22,40 @@ _AS_FLAGS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. An error that the user can mend is one line, and a non-zero status."""
     arguments = parse(argv)
-    from . import commands  # it is slow to import, and --help does not need it
-
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a level may not fit the terminal's code
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
+    # Being ended is handled as Ctrl-C is, so that no draft of the output is left behind.
+    endings = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    endings = [ending for ending in endings if signal.getsignal(ending) == signal.SIG_DFL]
+    for ending in endings:
+        signal.signal(ending, signal.default_int_handler)
+    try:
+        return _run(arguments)
+    except KeyboardInterrupt:
+        return _fail("interrupted.", 130)
+    finally:
+        for ending in endings:
+            signal.signal(ending, signal.SIG_DFL)
+
+
+def _run(arguments: Namespace) -> int:
+    from . import commands  # it is slow to import, and --help does not need it
+
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", LoclmWarning)
             getattr(commands, arguments.command)(arguments)
         sys.stdout.flush()
-    except KeyboardInterrupt:
-        return _fail("interrupted.", 130)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit
         return 141
     except BadValue as error:
-        return _fail(
-            f"Column {error.column!r} of {error.source}, row {error.row + 1}, {error.problem}"
-        )
+        place = f"Column {error.column!r} of {error.source}, row {error.row + 1},"
+        return _fail(f"{place} {error.problem}")
     except MemoryError:
         return _fail("out of memory. Use fewer training rows or columns.")
     except commands.USER_ERRORS as error:
         return _fail(str(error))
-    finally:
-        signal.signal(signal.SIGTERM, before)
     for message in CountedWarning.totals(record.message for record in caught):
         _say("warning", message)
     return 0

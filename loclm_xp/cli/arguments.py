@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -123,9 +124,27 @@ def _add_model_flags(command: Any, several: bool) -> None:
     add("--dtype", choices=("float64", "float32"), help="of the per-pair work (default: float64)")
 
 
+def _skips(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"\d+(,\d+)?", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of lines")
+    return tuple(map(int, text.split(",")))
+
+
 def _add_file_flags(command: Any) -> None:
     add = command.add_argument_group("text files (for both TRAIN and NEW)").add_argument
-    add("--skip", type=int, metavar="N", help="lines above the header")
+    add(
+        "--skip",
+        type=_skips,
+        default=(0,),
+        metavar="N",
+        help="lines above the header; N,M for TRAIN,NEW",
+    )
+    add(
+        "--delimiter",
+        type=lambda text: text.replace("\\t", "\t"),
+        help="(default: found by DuckDB)",
+    )
+    add("--quote", default='"', help="around a field; '' for none")
     add("--decimal", default=".", choices=(".", ","), metavar="MARK", help="'.' (default) or ','")
     add("--encoding", help="such as cp1252 or utf-16 (default: utf-8)")
     add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y (default: ISO 8601)")

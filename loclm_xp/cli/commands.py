@@ -19,7 +19,15 @@ from .._data.table import Table
 from .._engines import NAMES as ENGINES
 from .._engines import why_unusable
 from .._messages import BadValue
-from .fitting import is_model, obtain_fit, radius_options, reader_for, shows_progress, train
+from .fitting import (
+    dialect_of,
+    is_model,
+    obtain_fit,
+    radius_options,
+    reader_for,
+    shows_progress,
+    train,
+)
 from .reading import Source, first_bytes, open_table
 from .writing import write_table
 
@@ -65,7 +73,7 @@ def predict(flags: Namespace) -> None:
     if flags.new is None and is_model(flags.train):
         raise ValueError(f"{flags.train} is a model. Name the table to predict after it.")
     model = obtain_fit(flags, progress=shows_progress(flags) and flags.new is None)
-    with open_table(flags.new or flags.train, flags.skip, flags.encoding) as source:
+    with open_table(flags.new or flags.train, dialect_of(flags, new=bool(flags.new))) as source:
         write_table(_with_predictions(model, source, flags), flags.output, flags.decimal)
 
 

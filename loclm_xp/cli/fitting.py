@@ -11,7 +11,7 @@ from .. import Fit, load, loclm
 from .._backend import choose_backend
 from .._messages import BadValue
 from .arguments import COLUMN_OPTIONS, MISSING, MODEL_FLAGS, PLAIN_OPTIONS
-from .reading import first_bytes, open_table
+from .reading import Dialect, first_bytes, open_table
 from .values import Reader
 
 Result = TypeVar("Result")
@@ -19,6 +19,10 @@ Result = TypeVar("Result")
 
 def reader_for(flags: Namespace) -> Reader:
     return Reader(flags.decimal, flags.date_format, flags.na or MISSING)
+
+
+def dialect_of(flags: Namespace, new: bool = False) -> Dialect:
+    return Dialect(flags.skip[-1 if new else 0], flags.delimiter, flags.quote, flags.encoding)
 
 
 def shows_progress(flags: Namespace) -> bool:
@@ -49,7 +53,7 @@ def train(
 ) -> Result:
     """Call `loclm` or `tune` on the training table."""
     place, reader = _place(flags), reader_for(flags)
-    with open_table(flags.train, flags.skip, flags.encoding) as source:
+    with open_table(flags.train, dialect_of(flags)) as source:
         if not flags.response:
             raise ValueError("Name the column to predict with --response.")
         responses = source.named(flags.response)

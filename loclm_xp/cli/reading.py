@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 import pyarrow as pa
-from pyarrow import parquet
+from pyarrow import compute, parquet
 
 from .._messages import listing
 
@@ -40,9 +40,8 @@ class Source:
         if count > 1:
             raise ValueError(f"{self.path} has two columns named {name!r}. Rename one.")
         if not count:
-            hint = " If there are lines above its header, pass --skip N." if self.is_text else ""
-            if self.is_text and len(self.names) == 1:
-                hint += " If it has more columns, some line has too few or too many fields."
+            hint = " Pass --skip N for lines above its header, or its --delimiter or --encoding."
+            hint = hint if self.is_text else ""
             raise ValueError(
                 f"{self.path} has no column {name!r}. It has {listing(self.names, 20)}.{hint}"
             )
@@ -54,6 +53,15 @@ class Source:
             n for item in items for n in ([item] if item.strip() in self.names else item.split(","))
         ]
         return [self.names[self.position(name)] for name in names]
+
+
+class Dialect(NamedTuple):
+    """What the user has said about a text file."""
+
+    skip: int
+    delimiter: str | None
+    quote: str
+    encoding: str | None
 
 
 def connect() -> Any:
@@ -75,7 +83,7 @@ def first_bytes(path: str) -> bytes:
 
 
 @contextmanager
-def open_table(path: str, skip: int | None, encoding: str | None) -> Iterator[Source]:
+def open_table(path: str, dialect: Dialect) -> Iterator[Source]:
     start = first_bytes(path)
     if not start:
         raise ValueError(f"{path} is empty.")
@@ -92,8 +100,9 @@ def open_table(path: str, skip: int | None, encoding: str | None) -> Iterator[So
             yield Source(path, schema, _at_least_one(batches, schema), is_text=False)
         return
     with TemporaryDirectory() as folder, connect() as connection:
-        utf8 = path if encoding is None else _transcoded(path, encoding, Path(folder) / "table.csv")
-        batches = _text_batches(connection, utf8, skip, path)
+        copy, encoding = Path(folder) / "table.csv", dialect.encoding
+        utf8 = path if encoding is None else _transcoded(path, encoding, copy)
+        batches = _text_batches(connection, utf8, dialect, path)
         top = next(batches)
         if not top.num_rows:
             raise ValueError(f"{path} has no header row.")
@@ -106,37 +115,63 @@ def open_table(path: str, skip: int | None, encoding: str | None) -> Iterator[So
         yield Source(path, schema, rows(), is_text=True)
 
 
-def _text_batches(connection: Any, path: str, skip: int | None, shown: str) -> Iterator[pa.Table]:
-    """Yield a text file's rows, header and all: DuckDB would alter names that it dislikes."""
+def _text_batches(connection: Any, path: str, dialect: Dialect, shown: str) -> Iterator[pa.Table]:
+    """Yield a text file's rows, header and all: DuckDB would alter names that it dislikes.
+
+    Its sniffer is asked only for the delimiter and the header's width. Left to itself, it skips
+    any number of rows in silence to make the rest agree.
+    """
+    given = {"skip": dialect.skip, "quote": dialect.quote, "escape": dialect.quote, "comment": ""}
+    if dialect.delimiter or shown.lower().endswith(".tsv"):
+        given["delim"] = dialect.delimiter or "\t"
+    options = "".join(f", {name} = ${name}" for name in given)
+    pattern = glob.escape(os.path.abspath(path))
     try:
-        relation = connection.read_csv(
-            glob.escape(os.path.abspath(path)),
+        [(delimiter, width)] = connection.execute(
+            "SELECT Delimiter, len(Columns) FROM sniff_csv($path, header = false,"
+            f" all_varchar = true, ignore_errors = true, strict_mode = false {options})",
+            {"path": pattern, **given},
+        ).fetchall()
+        reader = connection.read_csv(
+            pattern,
+            auto_detect=False,
             header=False,
-            all_varchar=True,
-            skiprows=skip,
-            quotechar='"',
-            escapechar='"',
-            comment="",
+            columns={f"c{j}": "VARCHAR" for j in range(width)},
+            sep=delimiter,
+            skiprows=dialect.skip,
+            quotechar=dialect.quote,
+            escapechar=dialect.quote,
             hive_partitioning=False,
-        )
-        reader = relation.to_arrow_reader(_BATCH_CELLS // len(relation.columns))
-        yield from _at_least_one(reader, reader.schema)
+        ).to_arrow_reader(_BATCH_CELLS // width)
+        for batch in _at_least_one(reader, reader.schema):
+            if delimiter == "\t":  # many programs write these with no regard to quotes
+                _check_quotes(batch, shown)
+            yield batch
     except (duckdb.Error, OSError) as error:
         raise ValueError(f"Cannot read {shown}: {_cause(str(error))}") from error
 
 
+def _check_quotes(batch: pa.Table, shown: str) -> None:
+    for column in batch.columns:
+        swallowed = column.filter(compute.match_substring_regex(column, "(?s)\t.*\n"))
+        if len(swallowed):
+            raise ValueError(
+                f"In {shown}, the quote before {swallowed[0].as_py()[:20]!r} runs on over other "
+                "rows. If quotes are plain text there, pass --quote ''."
+            )
+
+
 def _cause(report: str) -> str:
     """Return the gist of one of DuckDB's long reports, with our advice in place of its own."""
-    if "unicode" in report.lower() or "encod" in report.lower().partition("possible")[0]:
+    gist = re.split(r"\s*(?:Possible (?:fix|Solution)|file = )", report)[0]
+    gist = re.sub(r"^.*?Error: ", "", gist).replace("\n", ". ")[:400].rstrip(". ")
+    if "unicode" in gist.lower():
         return "it is not UTF-8. Pass its encoding, such as --encoding cp1252 or --encoding utf-16."
-    if "sniffing" in report:
-        return (
-            "its lines differ in their number of fields or in their endings, or a quote is open. "
-            "If there are lines above its header, pass --skip N; if it is not UTF-8, --encoding."
-        )
-    return re.split(r"\s*Possible (?:fix|Solution)", report)[0].removeprefix(
-        "Invalid Input Error: "
-    )[:400]
+    if "quote" in gist.lower():
+        return f"{gist}. If quotes are plain text there, pass --quote ''."
+    if "Number of Columns" in gist:
+        return f"{gist}. Correct it, or pass --skip N for lines above the header, or --delimiter."
+    return f"{gist}. Check that its lines end alike, and its --encoding and --delimiter."
 
 
 def _transcoded(path: str, encoding: str, copy: Path) -> str:

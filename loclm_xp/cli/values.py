@@ -4,14 +4,15 @@ Users' text reaches DuckDB only as data and as bound parameters.
 """
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyarrow as pa
 from pyarrow import compute
 
+from .._data.limits import NUMBER
 from .._data.schema import Variable
-from .._messages import BadValue, warn
+from .._messages import BadValue, listing, warn
 from .reading import connect
 
 # How each kind of value is read from the trimmed text `v`, in the order that they are tried.
@@ -21,7 +22,6 @@ _CASTS = {
     "date": "CASE WHEN regexp_matches(v, '^\\d{4}\\D') THEN TRY_CAST(v AS TIMESTAMPTZ) END",
     "time": "CASE WHEN regexp_matches(v, '^\\d+:[\\d:.]+$') THEN TRY_CAST(v AS TIME) END",
     "duration": "TRY_CAST(v AS INTERVAL)",
-    "text": "v",
 }
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # Text that is surely meant as one of those kinds, whether or not it can be read as one.
@@ -38,7 +38,6 @@ _LOOKS = {
 }
 _ADVICE = {
     "number": "a number. Correct it, or pass --na for a missing value or --decimal for the mark",
-    "boolean": "true or false. Correct it",
     "date": "a date. Correct it, or pass --date-format, such as '%d/%m/%Y'",
     "time": "a time of day such as 13:30:00. Correct it",
     "duration": "a duration such as '2 days' or 01:30:00. Correct it",
@@ -50,7 +49,7 @@ class Reader:
 
     def __init__(self, decimal: str, date_format: str | None, missing: Sequence[str]) -> None:
         self._connection, self._casts, self._date_format = connect(), dict(_CASTS), date_format
-        self._missing = pa.array(["", *missing])
+        self._missing, self._decimal = pa.array(["", *missing]), decimal
         if decimal == ",":  # a point is then refused: it may be a thousands mark or a slip
             self._casts["number"] = "TRY_CAST(translate(v, ',.', '.,') AS DOUBLE)"
         if date_format:
@@ -68,9 +67,15 @@ class Reader:
         text = self._trimmed(column)
         if kind == "number":
             return self._cast(text, kind, name, source)
-        order = ["number", "boolean"]
-        if kind is None:
-            order = ["date", *order, "time"] if self._date_format else [*order, "date", "time"]
+        if kind == "factor":
+            numbers = self._query(self._casts["number"], text)
+            # Numbers sort as numbers, unless that would merge codes such as 1.1 and 1.10.
+            whole = numbers.null_count == text.null_count
+            if whole and len(numbers.unique()) == len(text.unique()) and not _too_long(numbers):
+                return numbers
+        order = ["number", "boolean", "date", "time"] if kind is None else ["boolean"]
+        if self._date_format and kind is None:  # which may be all digits
+            order.insert(0, "date")
         first = text.drop_null()[:1]
         for attempt in order:
             if not self._query(self._casts[attempt], first).null_count:
@@ -80,39 +85,39 @@ class Reader:
         meant = None if kind else _meant_as(text)
         if meant:
             return self._cast(text, meant, name, source, f"; for categories, --factors {name!r}")
-        labels = self._cast(text, "text", name, source)
-        _warn_of_near_twins(labels.unique().drop_null().to_pylist(), name)
+        labels = _mapped(text, _composed)
+        _warn_of_doubtful_levels(labels.unique().drop_null().to_pylist(), name, kind == "factor")
         return labels
 
     def replay(self, column: Any, name: str, source: str, variable: Variable) -> Any:
         """Return a column of new data as the kind of value that the model has for it."""
-        kind: str = variable.kind
-        if variable.levels:
-            level = variable.levels[0]
-            kind = (
-                "text"
-                if isinstance(level, str)
-                else "boolean"
-                if isinstance(level, bool)
-                else "number"
-            )
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
         if not _is_text(column):
-            return (
-                column.cast(pa.string())
-                if kind == "text" and not pa.types.is_dictionary(column.type)
-                else column
-            )
-        return self._cast(self._trimmed(column), kind, name, source)
+            return column
+        if not variable.levels:
+            return self._cast(self._trimmed(column), variable.kind, name, source)
+        # A level is known to the library by its text, so other spellings are mapped to that.
+        spelled = {_composed(str(level).strip()): str(level) for level in variable.levels}
+        valued = {
+            float(level): str(level) for level in variable.levels if not isinstance(level, str)
+        }
+        missing, truth = self._missing.to_pylist(), {"true": "1", "false": "0"}
+
+        def level_of(cell: str) -> str | None:
+            cell = _composed(cell.strip())
+            if cell in spelled or cell in missing:
+                return spelled.get(cell)
+            number = truth.get(cell.lower(), cell.replace(self._decimal, "."))
+            return valued.get(float(number), cell) if NUMBER.fullmatch(number) else cell
+
+        return _mapped(column, level_of)
 
     def _trimmed(self, column: Any) -> Any:
         text = compute.utf8_trim_whitespace(column.cast(pa.string()))
         return compute.if_else(compute.is_in(text, self._missing), None, text)
 
     def _cast(self, text: Any, kind: str, name: str, source: str, hint: str = "") -> Any:
-        if kind == "text":  # an accent is one character on Windows and two on a Mac
-            encoded = text.combine_chunks().dictionary_encode()
-            labels = [unicodedata.normalize("NFC", s) for s in encoded.dictionary.to_pylist()]
-            return pa.chunked_array([pa.array(labels, pa.string()).take(encoded.indices)])
         if kind == "duration":
             values = self._query(f"epoch_us({self._casts[kind]})", text).cast(pa.duration("us"))
         else:
@@ -143,7 +148,26 @@ def _meant_as(text: Any) -> str | None:
     return None
 
 
-def _warn_of_near_twins(labels: list[str], name: str) -> None:
+def _mapped(text: Any, convert: Callable[[str], str | None]) -> Any:
+    """Apply a function to each distinct value."""
+    encoded = text.cast(pa.string()).combine_chunks().dictionary_encode()
+    converted = pa.array(map(convert, encoded.dictionary.to_pylist()), pa.string())
+    return pa.chunked_array([converted.take(encoded.indices)])
+
+
+def _composed(label: str) -> str:
+    """An accented letter is one character on Windows and two on a Mac."""
+    return unicodedata.normalize("NFC", label)
+
+
+def _too_long(numbers: Any) -> bool:
+    return bool((compute.max(compute.abs(numbers)).as_py() or 0) >= 2**53)
+
+
+def _warn_of_doubtful_levels(labels: list[str], name: str, declared: bool) -> None:
+    words = [label for label in labels if not NUMBER.fullmatch(label)]
+    if len(words) < len(labels) and not declared:
+        warn(f"Column {name!r} has numbers but also {listing(words, 3)}, so it counts as a factor.")
     first: dict[str, str] = {}
     for label in labels:
         twin = first.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)

@@ -9,6 +9,11 @@ Triton would round to float32.
 import triton
 import triton.language as tl
 
+# Triton compiles anew for each pattern of sizes and addresses divisible by 16. These gain nothing.
+_kernel = triton.jit(
+    do_not_specialize=["count"], do_not_specialize_on_alignment=["SHARPNESS", "LIMIT"]
+)
+
 
 @triton.jit
 def _queries(count: tl.tensor, BM: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
@@ -36,7 +41,7 @@ def _squared_distances(
     return squared
 
 
-@triton.jit
+@_kernel
 def survey_kernel(
     LEFT: tl.tensor, RIGHT: tl.tensor, LOW: tl.tensor, HIGH: tl.tensor, UPTO_LOW: tl.tensor,
     BELOW_HIGH: tl.tensor, TAKEN: tl.tensor, INSIDE: tl.tensor, count: tl.tensor, size: tl.tensor,
@@ -63,7 +68,7 @@ def survey_kernel(
     tl.atomic_add(BELOW_HIGH + queries, tl.sum(below_high, 1), mask=exists, sem="relaxed")
 
 
-@triton.jit
+@_kernel
 def least_kernel(
     LEFT: tl.tensor, RIGHT: tl.tensor, LEAST: tl.tensor, count: tl.tensor, size: tl.tensor,
     run: tl.tensor, K: tl.constexpr, PRECISION: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr,
@@ -79,7 +84,7 @@ def least_kernel(
     tl.store(LEAST + queries * tl.num_programs(1) + tl.program_id(1), tl.min(least, 1), mask=exists)
 
 
-@triton.jit
+@_kernel
 def sums_kernel(
     LEFT: tl.tensor, RIGHT: tl.tensor, SHARPNESS: tl.tensor, LEAST: tl.tensor, LIMIT: tl.tensor,
     FEATURES: tl.tensor, SUMS: tl.tensor, count: tl.tensor, size: tl.tensor, run: tl.tensor,
