@@ -66,3 +66,14 @@ def test_a_saved_model_keeps_its_surface(passes):
     passes.clear()
     assert_close(pickle.loads(pickle.dumps(fit)).to("torch").predict(x), fit.fitted(), 1e-12)
     assert not passes
+
+
+@pytest.mark.parametrize("options", [{"tau": 0.2}, {"neighbors": 10}, {"span": 0.3}], ids=str)
+@pytest.mark.parametrize("seed", [1, 3])
+def test_the_tolerance_holds_when_a_few_rows_have_most_of_the_error(options, seed):
+    random = np.random.default_rng(seed)
+    x = random.normal(size=6000)
+    y = np.sin(x) + 0.2 * random.standard_t(2, 6000)
+    table = {"x": x, "g": random.choice(list("abc"), 6000, p=[0.7, 0.298, 0.002])}
+    gap = loclm(table, y, tol=0.01, **options).fitted() - loclm(table, y, **options).fitted()
+    assert rms(gap) < 0.01 * y.std()

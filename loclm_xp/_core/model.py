@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from .._backend import Array, Namespace, clamp, device_of, namespace
+from .._backend import Array, Namespace, clamp, contract, device_of, namespace
 from .kernels import Kernel
 from .radius import Rule
 from .terms import Products, Terms, select
@@ -49,7 +49,7 @@ class Model:
     def _size_of_y(self) -> tuple[float, float]:
         squares = self.y**2
         return max(float(self.xp.max(squares)), 1.0) ** 0.5, float(
-            self.xp.max(squares @ self.prior)
+            self.xp.max(contract(squares.T, self.prior[:, None]))
         )
 
     @cached_property

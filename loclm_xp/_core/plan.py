@@ -134,7 +134,7 @@ class Plan:
             if on_gpu(model.x):
                 work, most = _block_work(model), 1 << (20 if self.one_origin else 14)
             cell = min(work // (self._candidates * (self._sums + 20)), most)
-        return min(by_memory, max(64, min(cell, -(-count // self.threads()))))
+        return min(by_memory, max(cell, 64), max(-(-count // self.threads()), 16))
 
     def _in_order(self, ids: Array) -> Array:
         """Return the queries in spatial order, as finely as anything gains by it."""

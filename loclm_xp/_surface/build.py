@@ -102,7 +102,7 @@ def _sample(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     chance = np.full(count, 2.0 / count)
     for block in (x - x.mean(axis=1, keepdims=True), y):
         squares = block**2
-        chance += (1 / (squares.sum(axis=1) + 1e-300)) @ squares / len(block)
+        chance += (squares / (squares.sum(axis=1, keepdims=True) + 1e-300)).mean(axis=0)
     ladder = np.cumsum(chance)
     draws = (np.arange(size) + np.random.default_rng(0).random(size)) / size
     rows, times = np.unique(np.searchsorted(ladder, draws * ladder[-1]), return_counts=True)

@@ -43,7 +43,7 @@ class Axes(NamedTuple):
         return np.asarray(np.sinh(cube * length + start) * scale + center)
 
     def combination(self, x: Array) -> Array:
-        return backend_of(x).move(self.codes) @ x
+        return contract(backend_of(x).move(self.codes)[:, None], x)
 
 
 @dataclass(frozen=True)
@@ -128,5 +128,7 @@ def interpolate(values: Array, local: Array) -> Array:
         for _ in NODES[1:]:
             powers.append(powers[-1] * local[axis, :])
         values = xp.reshape(values, (NODES.size, values.shape[0] // NODES.size, *values.shape[1:]))
-        values = contract(values, (to_lagrange @ xp.stack(powers))[:, None, None, :])
+        # Not a matrix product: BLAS's threads would go on spinning, and slow the next exact fits.
+        lagrange = contract(to_lagrange.T[:, :, None], xp.stack(powers)[:, None, :])
+        values = contract(values, lagrange[:, None, None, :])
     return values[0, ...]

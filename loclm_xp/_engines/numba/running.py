@@ -46,6 +46,13 @@ def _slide(queries: Array, rows: Array, ranks: Array, found: Array) -> None:
             x, after, start = rows[cell], rows[cell, rank + 1 :], np.uintp(0)
             for query in range(queries.shape[1]):
                 q = queries[cell, query]
+                while start + np.uintp(4) <= after.size:  # four at once, with no branch on each
+                    steps = np.uintp(0)
+                    for j in range(np.uintp(4)):
+                        steps += np.uintp(after[start + j] - q <= q - x[start + j])
+                    start += steps
+                    if steps < 4:
+                        break
                 while start < after.size and after[start] - q <= q - x[start]:
                     start += np.uintp(1)
                 found[r, cell, query] = max(q - x[start], x[start + np.uintp(rank)] - q)
@@ -150,8 +157,8 @@ def _sweep_side(
         inverse = side / h if h > 0 else 0.0
         while new_start < new_stop:
             if fresh:
-                # The weight of a heavy tail's side lies at its median row.
-                origin, unit = x[(new_start + new_stop) // 2], h if h > 0 else 1.0
+                # A row, since a heavy tail's weight lies where its rows do; and well ahead, to last.
+                origin, unit = x[(new_start + 3 * new_stop - 1) // 4], h if h > 0 else 1.0
                 start = stop = new_start
                 moments[:] = 0
             _move(moments, size, features, x, stop, new_stop, origin, 1 / unit, scratch)
@@ -176,6 +183,10 @@ def _sweep_side(
 @inline
 def _rows_below(x: Array, index: int, q: float, offset: float) -> int:
     """Return how many rows have x - q below `offset`, given that it is about `index`."""
+    if index + 4 <= x.size:  # the usual short move, with no branch on each row
+        at = np.uintp(index)
+        for j in range(np.uintp(4)):
+            index += x[at + j] - q < offset
     while index < x.size and x[np.uintp(index)] - q < offset:
         index += 1
     while index and x[np.uintp(index - 1)] - q >= offset:
