@@ -27,8 +27,8 @@ class LocalLinear(torch.nn.Module):
     in_features
         The number of columns d, which `learn_scale` needs if `x` is not given.
     **options
-        Those of `loclm` but `backend` and `device`, such as `span` and `degree`. A `torch.nn.Parameter`
-        given as `tau` is learned, and any other tensor is kept as a buffer.
+        Those of `loclm`, but for `backend` and `device`. A `torch.nn.Parameter` given as `tau`
+        is learned, and any other tensor is kept as a buffer.
     """
 
     x: torch.Tensor | None

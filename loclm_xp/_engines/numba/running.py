@@ -157,7 +157,7 @@ def _sweep_side(
         inverse = side / h if h > 0 else 0.0
         while new_start < new_stop:
             if fresh:
-                # A row, since a heavy tail's weight lies where its rows do; and well ahead, to last.
+                # At a row, as a heavy tail's weight is; and well ahead, so that it lasts.
                 origin, unit = x[(new_start + 3 * new_stop - 1) // 4], h if h > 0 else 1.0
                 start = stop = new_start
                 moments[:] = 0
