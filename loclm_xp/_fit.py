@@ -53,10 +53,8 @@ class Fit:
 
     def __init__(self, in_sample: InSample, size: Any, surface: Surface | None = None) -> None:
         self._in_sample, self._smoother, self._surface = in_sample, in_sample.smoother, surface
-        self._training, self._settings = (
-            self._smoother.training,
-            replace(self._smoother.settings, size=size),
-        )
+        self._training = self._smoother.training
+        self._settings = replace(self._smoother.settings, size=size)
         self._xp = self._training.backend.xp
 
     # What was fitted

@@ -119,9 +119,8 @@ class _Contest:
     def _score(self, in_sample: InSample) -> float:
         scores = to_numpy(in_sample.score(self.criterion))
         if scores.size > 1 and self.criterion != "aicc":  # no response may drown the others
-            scores = scores / to_numpy(self.smoother.y_scale)[:, 0] ** (
-                1 if self.criterion == "loo" else 2
-            )
+            power = 1 if self.criterion == "loo" else 2
+            scores = scores / to_numpy(self.smoother.y_scale)[:, 0] ** power
         score = float(scores.mean())
         return math.inf if math.isnan(score) else score
 
@@ -147,9 +146,10 @@ def _range(smoother: Smoother) -> tuple[float, float]:
         return 1.0, 1.0
     x = to_numpy(smoother.training.x)[numeric]
     probes = x[:, :: max(1, rows // 16)].T
-    distances = [np.linalg.norm(x - probe[:, None], axis=0) for probe in probes]
-    near = [
-        np.partition(d[d > 0], min(fewest, (d > 0).sum()) - 1)[min(fewest, (d > 0).sum()) - 1]
-        for d in distances
-    ]
-    return float(np.median(near)) / 3, 2 * float(np.median([d.max() for d in distances]))
+    near, far = [], []
+    for probe in probes:
+        distances = np.linalg.norm(x - probe[:, None], axis=0)
+        distances = np.sort(distances[distances > 0])
+        near.append(distances[:fewest][-1])
+        far.append(distances[-1])
+    return float(np.median(near)) / 3, 2 * float(np.median(far))

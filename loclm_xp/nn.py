@@ -137,6 +137,8 @@ class LocalLinear(torch.nn.Module):
                     f"x has {training.schema.given_columns} columns, "
                     f"but the layer has scales for {len(self.log_scale)}."
                 )
+            if not self.log_scale.exp().isfinite().all():
+                raise ValueError("log_scale is not finite: the training has diverged.")
             positions = [variable.position for variable in training.schema.owners]
             smoother = smoother.stretched(smoother.backend.move(self.log_scale[positions]).exp())
         return fit_with(smoother)

@@ -112,3 +112,12 @@ def test_one_huge_row_does_not_make_columns_look_dependent(place):
     x[0] = 1e12
     y = np.r_[0, x[1:, 0] - x[1:, 1]]
     assert_close(place.fit(x, y, 0.5).fitted()[1:], y[1:], 1e-6)
+
+
+@pytest.mark.parametrize("options", [{"span": 0.3}, {"tau": 1}], ids=str)
+@pytest.mark.parametrize("columns", [1, 2])
+def test_an_absurd_query_does_not_disturb_the_others(fast_place, options, columns):
+    x, y = sample(2500, columns)
+    queries = np.vstack([x[:60], np.full((1, columns), 1e300)])
+    predictions = fast_place.fit(x, y, **options).predict(queries)
+    assert_close(predictions[:3], Reference(x, y, **options).predict(x[:3]))

@@ -50,7 +50,7 @@ def careful_fits(
     typical = xp.where(norms[0, :] > 0, xp.abs(targets[0, ...]) / norms[0, :], 0.0)
     slack = tolerance * (typical + target_size(targets, norms) / 1000)
     undetermined = xp.any(broken_dependencies(triangle, solution, norms, slack), axis=0)
-    accepted = ~undetermined[0, :] | xp.isinf(radius)
+    accepted = ~undetermined[0, :] | ~xp.isfinite(radius)
     undetermined[0, :] = norms[0, :] == 0
     values = xp.where(undetermined[:, None, :], xp.nan, solution.values)
     variance = None

@@ -21,7 +21,7 @@ class _Limits(NamedTuple):
 
 
 _FLOAT64 = _Limits(2.3e-16, 1e-9, 1e-11, 1e-13)
-_FLOAT32 = _Limits(1.2e-7, 3e-4, 1e-5, 1e-5)
+_FLOAT32 = _Limits(1.2e-7, 1e-4, 1e-5, 1e-5)
 
 
 class Run(NamedTuple):

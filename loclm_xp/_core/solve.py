@@ -36,9 +36,17 @@ class Orthogonal(NamedTuple):
 
     def smoother(self, solution: Solution) -> Array:
         """Return (q, N, K): each row's share in each target, over the root of its weight."""
-        xp = namespace(self.basis)
-        steps = solution.gaps * self.triangle.inverse[:, None, :]
-        remainders = xp.permute_dims(self.remainders, (2, 0, 1))
+        xp, inverse = namespace(self.basis), self.triangle.inverse
+        # A tiny remainder is multiplied by a huge step, so what is left in it of the earlier
+        # columns must be taken out a second time.
+        remainders = xp.asarray(self.remainders, copy=True)
+        for j in range(inverse.shape[0] - 1):
+            column, later = remainders[:, j : j + 1, :], remainders[:, j + 1 :, :]
+            remainders[:, j + 1 :, :] = later - column * (contract(later, column) * inverse[j, :])
+        steps, remainders = (
+            solution.gaps * inverse[:, None, :],
+            xp.permute_dims(remainders, (2, 0, 1)),
+        )
         return self.basis @ (remainders @ xp.permute_dims(steps, (2, 0, 1)))
 
 
