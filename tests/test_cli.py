@@ -303,14 +303,15 @@ def test_the_installed_command_has_no_traceback_and_a_light_help():
         ("id,x\na,1\nSmith, J,3\nb,2\n", "Line: 3"),
         ("id,x\na,1\nb,2\nd,4,9\n", "Line: 4"),
         ("id,x\na,1\n  \nb,2\n", "Line: 3"),
+        ("id,x\r\na,1\nb,2\r\n", "mixed line endings"),
         ('id\tx\n"Big\t1\nBob\t2\n5 ft 3"\t3\n', "--quote ''"),
     ],
-    ids=["two exports", "a stray comma", "a long last row", "spaces", "a stray quote"],
+    ids=["two exports", "a stray comma", "a long last row", "spaces", "endings", "a stray quote"],
 )
 def test_no_row_is_ever_skipped_in_silence(run, tmp_path, text, message):
     loclm({"x": [1, 2, 3]}, [1, 2, 3]).save("m")
     name = "new.tsv" if "\t" in text else "new.csv"
-    (tmp_path / name).write_text(text)
+    (tmp_path / name).write_bytes(text.encode())
     assert message in run("predict m", name, status=1)[1]
     if "quote" in message:
         assert_close(predictions(run("predict m new.tsv --quote", "")[0]), [1, 2, 3])

@@ -44,11 +44,11 @@ def test_the_reference_names_everything_public():
 
 
 def test_learning_scales_fades_the_noise_columns():
-    result = runpy.run_path(ROOT / "docs/examples/learn_scales.py")
+    result = runpy.run_path(str(ROOT / "docs/examples/learn_scales.py"))
     assert result["scales"][2:].max() < result["scales"][:2].min() / 4
     assert result["errors"][-1] < result["errors"][0] / 2
 
 
 def test_training_an_embedding_lowers_the_held_out_error():
-    result = runpy.run_path(ROOT / "docs/examples/embedding_head.py")
+    result = runpy.run_path(str(ROOT / "docs/examples/embedding_head.py"))
     assert result["after"] < result["before"] / 2

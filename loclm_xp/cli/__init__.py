@@ -55,6 +55,8 @@ def _run(arguments: Namespace) -> int:
     except MemoryError:
         return _fail("out of memory. Use fewer training rows or columns.")
     except commands.USER_ERRORS as error:
+        if "Query interrupted" in str(error):  # DuckDB's form of Ctrl-C
+            raise KeyboardInterrupt from error
         return _fail(str(error))
     for message in CountedWarning.totals(record.message for record in caught):
         _say("warning", message)

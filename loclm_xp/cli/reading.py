@@ -167,11 +167,16 @@ def _cause(report: str) -> str:
     gist = re.sub(r"^.*?Error: ", "", gist).replace("\n", ". ")[:400].rstrip(". ")
     if "unicode" in gist.lower():
         return "it is not UTF-8. Pass its encoding, such as --encoding cp1252 or --encoding utf-16."
+    if "sniffing" in gist or "state machine" in gist:  # these reports name no line and no cause
+        return (
+            "it has an unclosed quote (--quote '' reads quotes as text), "
+            "mixed line endings, or another --encoding than UTF-8."
+        )
     if "quote" in gist.lower():
         return f"{gist}. If quotes are plain text there, pass --quote ''."
     if "Number of Columns" in gist:
         return f"{gist}. Correct it, or pass --skip N for lines above the header, or --delimiter."
-    return f"{gist}. Check that its lines end alike, and its --encoding and --delimiter."
+    return f"{gist}."
 
 
 def _transcoded(path: str, encoding: str, copy: Path) -> str:
