@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -225,10 +225,14 @@ class Fit:
         return describe(self)
 
     def _fitted(self) -> Array:
-        smoother = self._smoother
-        if self._surface and not smoother.needs_gradient(smoother.x):
-            return self._surface.estimate(smoother, self._in_sample.request).values[0, ...]
+        if self._surface and not self._smoother.needs_gradient(self._smoother.x):
+            return self._interpolated
         return self._in_sample.fitted()
+
+    @cached_property
+    def _interpolated(self) -> Array:
+        assert self._surface is not None
+        return self._surface.estimate(self._smoother, self._in_sample.request).values[0, ...]
 
     def _loo_predictions(self) -> Array:
         return self._result(self._in_y_units(self._in_sample.left_out()), self._training.usable)

@@ -201,8 +201,8 @@ def test_the_radius_is_reported_as_used():
 @allow_warnings
 def test_standard_errors_hold_when_weights_span_many_orders(place, passes):
     (x, y), queries = sample(60, 3), sample(30, 3, seed=1)[0]
-    x[30:] = x[:30]  # twins leave some freedom to estimate sigma
+    x[50:] = x[:10]  # twins leave some freedom to estimate sigma
     fit, smoother = place.fit(x, y, tau=0.1), Reference(x, y, tau=0.1).smoother(queries)
     se = to_numpy(fit.interval(queries).se) / fit.summary().sigma
-    np.testing.assert_allclose(se, np.linalg.norm(smoother, axis=1), 1e-8)
+    np.testing.assert_allclose(se, np.linalg.norm(smoother, axis=1), 1e-10)
     assert any(way == "careful" for way, _, _ in passes)

@@ -77,3 +77,11 @@ def test_the_tolerance_holds_when_a_few_rows_have_most_of_the_error(options, see
     table = {"x": x, "g": random.choice(list("abc"), 6000, p=[0.7, 0.298, 0.002])}
     gap = loclm(table, y, tol=0.01, **options).fitted() - loclm(table, y, **options).fitted()
     assert rms(gap) < 0.01 * y.std()
+
+
+def test_four_columns_have_a_surface_whose_fitted_values_are_computed_once(monkeypatch):
+    x, y = sample(20_000, 4, "uniform")
+    fit = loclm(x, y, 0.5, tol=0.02)
+    assert 1e-9 < rms(fit.fitted() - loclm(x, y, 0.5).fitted()) < 0.02 * y.std()
+    monkeypatch.delattr("loclm_xp._surface.Surface.predict")
+    assert_close(fit.residuals(), y - fit.fitted())

@@ -48,9 +48,8 @@ class Model:
     @cached_property
     def _size_of_y(self) -> tuple[float, float]:
         squares = self.y**2
-        return max(float(self.xp.max(squares)), 1.0) ** 0.5, float(
-            self.xp.max(contract(squares.T, self.prior[:, None]))
-        )
+        weighted = contract(squares.T, self.prior[:, None])
+        return max(float(self.xp.max(squares)), 1.0) ** 0.5, float(self.xp.max(weighted))
 
     @cached_property
     def numeric(self) -> Array:

@@ -22,6 +22,7 @@ from .threads import thread_limit
 from .tree import spatial_order
 
 _TINY = 1 << 16  # pairs that are not worth planning for
+_GPU_SEARCH = 2e10  # pairs that a GPU should visit in the time it takes to launch the pruning
 _THREAD_MEMORY = 1 << 26  # elements that the threads may hold together, if the data is smaller
 
 
@@ -175,8 +176,7 @@ def _survey(model: Model, request: Request) -> tuple[float, bool, bool]:
     # Ordering the rows costs as much as dozens of queries do, or thousands if it saves little.
     saves_much = columns == 1 or neighbours < rows / 50
     worth_sorting = count >= (48 if saves_much else 4096) or "spatial" in model.orders
-    # A GPU visits this many pairs in the time that it takes to launch the search.
-    if on_gpu(model.x) and rows * count < 2e10 and neighbours > rows / 10_000:
+    if on_gpu(model.x) and rows * count < _GPU_SEARCH and neighbours > rows / 10_000:
         worth_sorting = False
     prune = worth_sorting and rows >= 2048 and _with_margin(model, neighbours) < 1.3 * rows
     polynomial = model.kernel.compact and all(math.isfinite(rule.fixed) for rule in request.rules)

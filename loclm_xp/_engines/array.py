@@ -13,7 +13,6 @@ from .._backend import (
     namespace,
     on_gpu,
 )
-from .._core.kernels import inverse_square
 from .base import Engine, Features, Sums, Weighting
 
 
@@ -27,8 +26,8 @@ def kth_distances(queries: Array, rows: Array, ranks: Sequence[int]) -> Array:
 
 def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: Features) -> Sums:
     xp, (left, right) = namespace(queries), distance_factors(queries, rows)
-    kernel, radius, nearest, power = weighting
-    sharpness, least = inverse_square(radius)[..., None], nearest[..., None] ** 2
+    kernel, radius, _, power = weighting
+    sharpness, least, _ = weighting.bounds()
     shape, elements = (*radius.shape, features.left.size), _tile_elements(left)
     sums = xp.zeros(shape, dtype=left.dtype, device=device_of(left))
     for run, tile in features.tiles(_feature_elements(left, shape[-1])):
@@ -39,7 +38,7 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
             squared = left[cells, some, :] @ part[cells, ...]
             for rule in range(shape[0]):
                 weights = kernel.weights(
-                    squared, sharpness[rule, cells, some, :], least[cells, some, :]
+                    squared, sharpness[rule, cells, some, None], least[cells, some, None]
                 )
                 weights = weights if power == 1 else xp.square(weights)
                 sums[rule, cells, some, :] += weights @ tile[cells, ...]

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ class Source:
     batches: Iterator[pa.Table]  # at least one
     is_text: bool
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [name.strip() for name in self.schema.names]
 
