@@ -11,7 +11,17 @@ from loclm_xp import LoclmWarning
 
 from .harness import FAILURES
 
-GROUPS = ("headline", "statistics", "local", "surface", "autograd", "resources", "survey", "gpu")
+GROUPS = (
+    "headline",
+    "statistics",
+    "local",
+    "many",
+    "surface",
+    "autograd",
+    "resources",
+    "survey",
+    "gpu",
+)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}")

@@ -3,7 +3,7 @@
 import numpy as np
 
 
-def fastloess_exact(x, y, neighbors):
+def fastloess_exact(x, y, neighbors, **options):
     """`x` must already be scaled."""
     from fastloess import Loess
 
@@ -14,14 +14,15 @@ def fastloess_exact(x, y, neighbors):
         boundary_policy="noboundary",
         surface_mode="direct",
         distance_metric="euclidean",
+        **options,
     )
     return np.asarray(model.fit(x.ravel(), y).y)
 
 
-def fastlowess(x, y, span, exact):
+def fastlowess(x, y, span, exact, **options):
     from fastlowess import Lowess
 
-    options = {"delta": 0} if exact else {}
+    options |= {"delta": 0} if exact else {}
     model = Lowess(fraction=span, iterations=0, boundary_policy="noboundary", **options)
     return np.asarray(model.fit(x, y).y)
 
@@ -57,6 +58,22 @@ def plain_torch(x, y, queries, span, chunk=512):
         sums = torch.bmm(weighted, torch.cat([design, y[:, None]], 1).expand(len(some), -1, -1))
         coefficients = torch.linalg.solve(sums[..., :-1], sums[..., -1])
         yield coefficients[:, 0] + (coefficients[:, 1:] * some).sum(1)
+
+
+def plain_batched_torch(x, y, queries, neighbors):
+    """Return the predictions (B, m) of B problems, as one would write them in PyTorch."""
+    import torch
+
+    mean, sd = x.mean(1, keepdim=True), x.std(1, keepdim=True)
+    x, queries = (x - mean) / sd, (queries - mean) / sd
+    distances = torch.cdist(queries, x)
+    radius = distances.kthvalue(neighbors, keepdim=True).values
+    weights = (1 - (distances / radius) ** 3).clamp(min=0) ** 3
+    design = torch.nn.functional.pad(x, (1, 0), value=1)
+    products = design[..., None] * torch.cat([design, y[..., None]], -1)[..., None, :]
+    sums = (weights @ products.flatten(2)).unflatten(2, products.shape[2:])
+    coefficients = torch.linalg.solve(sums[..., :-1], sums[..., -1])
+    return coefficients[..., 0] + (coefficients[..., 1:] * queries).sum(-1)
 
 
 def keops_gaussian(x, y, queries, tau):

@@ -12,7 +12,7 @@ from plotnine.data import diamonds
 from statsmodels.datasets import randhie
 
 from loclm_xp import loclm
-from loclm_xp._core import evaluate
+from loclm_xp._run import driver
 from loclm_xp.dask import predict
 from loclm_xp.nn import LocalLinear
 from loclm_xp.sklearn import LocalLinearRegressor
@@ -51,18 +51,18 @@ def jobs():
     }
 
 
-def careful_fits(call):
-    """Return how many fits of a call took the careful way."""
-    counts, careful = [], evaluate.careful_fits
-    evaluate.careful_fits = lambda *a: counts.append(len(a[2].queries)) or careful(*a)
+def plain_fits(call):
+    """Return how many fits of a call took the plain way."""
+    counts, plain = [], driver.plain_fits
+    driver.plain_fits = lambda *a: counts.append(len(a[2].queries)) or plain(*a)
     call()
-    evaluate.careful_fits = careful
+    driver.plain_fits = plain
     return sum(counts)
 
 
 def run():
     for name, call in jobs().items():
-        report(name, timed(call, patience=0.5)[0], note=f"{careful_fits(call):,} careful fits")
+        report(name, timed(call, patience=0.5)[0], note=f"{plain_fits(call):,} by QR")
     for rows in (200, 20_000):
         interfaces(rows)
     x, y = (torch.from_numpy(array) for array in data(64 * 100, 4))

@@ -1,12 +1,10 @@
 """Exact, fast local linear regression (LOESS) on NumPy, PyTorch and CuPy."""
 
-from ._fit import Fit, Interval
-from ._loclm import loclm, tune
+from ._api.fit import Fit, Interval, load
+from ._api.loclm import Tuning, loclm, tune
+from ._api.scale import scale_df
+from ._api.summary import Summary
 from ._messages import LoclmWarning
-from ._scale import scale_df
-from ._store import load
-from ._summary import Summary
-from ._tuning import Tuning
 
 __version__ = "0.1.0"
 __all__ = [

@@ -1,11 +1,11 @@
-"""Warnings, errors that point at a value, and the phrases that they share."""
+"""Warnings, progress, errors that point at a value, and the phrases that they share."""
 
 import inspect
 import os
 import warnings
 from collections import Counter
-from collections.abc import Hashable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
@@ -61,9 +61,23 @@ def quiet() -> AbstractContextManager[None]:
     return warnings.catch_warnings(action="ignore", category=LoclmWarning)
 
 
-def listing(items: Iterable[object], most: int = 10) -> str:
+@contextmanager
+def progress_bar(fits: int, shown: bool) -> Iterator[Callable[[int], object] | None]:
+    """Yield what to tell of each batch of finished fits, if there is to be a bar."""
+    if not shown:
+        yield None
+        return
+    from tqdm.auto import tqdm
+
+    with tqdm(total=fits, unit="fit", unit_scale=True, desc="loclm") as bar:
+        yield bar.update
+
+
+def listing(items: Iterable[object], most: int = 10, total: int | None = None) -> str:
+    """Return the first few items, which may themselves be the first of a `total`."""
     shown = [repr(item) for item in items]
-    more = f" and {len(shown) - most} more" if len(shown) > most else ""
+    rest = (total or len(shown)) - most
+    more = f" and {rest:,} more" if rest > 0 else ""
     return ", ".join(shown[:most]) + more if shown else "none"
 
 

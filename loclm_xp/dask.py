@@ -7,9 +7,9 @@ import dask
 import numpy as np
 from dask.base import tokenize
 
+from ._api.fit import Fit, from_bytes
+from ._api.store import to_bytes
 from ._backend import to_numpy
-from ._fit import Fit
-from ._store import from_bytes, to_bytes
 
 __all__ = ["predict"]
 
@@ -29,24 +29,25 @@ def predict(fit: Fit, data: Any, *, backend: str | None = None, device: Any = No
         )
     if backend is None and device is None:
         backend, device = fit.backend, fit.device.partition(":")[0]
-    saved = to_bytes(fit)
+    saved = to_bytes(fit._state)
     # As one task, the model is sent to a worker once, and again only if that worker is lost.
     model = dask.delayed(saved, name=f"loclm-model-{tokenize(saved)}", traverse=False)
-    place = (backend, device, fit._settings.engine if backend == fit.backend else "auto")
-    training = fit._training
-    responses = None if training.y_is_vector else list(training.responses)
+    place = (backend, device, fit._state.settings.engine if backend == fit.backend else "auto")
+    training = fit._state.training
+    responses = list(training.responses) if training.y_shape else None
     dtype = np.float32 if training.is_float32 else np.float64
 
     if hasattr(data, "map_partitions"):
-        training.schema.encode(data._meta, "nan")  # a wrong column fails now
+        training.schema.encode(data._meta)  # a wrong column fails now
         empty = np.empty((0, len(responses)) if responses else 0, dtype)
         meta = _labelled(empty, data._meta.index, responses)
         return data.map_partitions(_predict_frame, model, place, responses, meta=meta)
     if data.ndim not in (1, 2):
         raise ValueError(f"data has the shape {data.shape}. It must be 1-D or 2-D.")
     data = (data[:, None] if data.ndim == 1 else data).rechunk({1: -1})
-    layout = {"chunks": (data.chunks[0], (len(responses),))} if responses else {"drop_axis": 1}
-    meta = np.empty((0, 0) if responses else 0, dtype)
+    axes = range(1, 1 + len(training.y_shape))
+    layout = {"drop_axis": 1, "new_axis": list(axes), "chunks": (data.chunks[0], *training.y_shape)}
+    meta = np.empty((0,) * (1 + len(axes)), dtype)
     return data.map_blocks(_predict_block, model, place, dtype=dtype, meta=meta, **layout)
 
 
@@ -69,4 +70,4 @@ def _labelled(values: np.ndarray, index: Any, responses: list[str] | None) -> An
 
     if responses is None:
         return pd.Series(values, index, name="prediction")
-    return pd.DataFrame(values, index, responses)
+    return pd.DataFrame(values.reshape(len(index), len(responses)), index, responses)

@@ -1,14 +1,16 @@
 """Local regression as a PyTorch layer."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
-from ._fit import Fit
-from ._loclm import prepare
-from ._settings import each_value
-from ._smoother import Smoother
-from ._tuning import fit_with
+from ._api.loclm import prepare
+from ._inference import results
+from ._inference.settings import each_value
+from ._inference.state import FitState
 
 __all__ = ["LocalLinear"]
 
@@ -77,8 +79,8 @@ class LocalLinear(torch.nn.Module):
     ) -> torch.Tensor:
         """Return predictions (..., m[, t]) at queries (..., m, d) from x (..., n, d) and y.
 
-        Leading dimensions of `x` are independent problems. With `queries=None`, return the
-        leave-one-out predictions at the rows of `x`, which do not leak their own labels.
+        Leading dimensions of `x` are independent problems, solved together. With `queries=None`,
+        return the leave-one-out predictions at the rows of `x`, which do not leak their labels.
         """
         if (x is None) != (y is None):
             raise ValueError("Pass both x and y, or neither to use the stored data.")
@@ -96,42 +98,36 @@ class LocalLinear(torch.nn.Module):
     def _batched(
         self, queries: torch.Tensor | None, x: torch.Tensor, y: torch.Tensor, weights: Any
     ) -> torch.Tensor:
-        if x.ndim > 2:
-            given = {"y": y, "weights": weights}
-            if queries is not None and queries.ndim > 2:
-                given["queries"] = queries
-            for name, value in given.items():
-                if value is not None and value.shape[0] != x.shape[0]:
-                    raise ValueError(
-                        f"x has the shape {tuple(x.shape)} but {name} has {tuple(value.shape)}. "
-                        "Their batch dimensions must agree."
-                    )
-            each = (
-                queries.unbind()
-                if "queries" in given and queries is not None
-                else [queries] * len(x)
-            )
-            all_weights = [None] * len(x) if weights is None else weights.unbind()
-            return torch.stack([*map(self._batched, each, x.unbind(), y.unbind(), all_weights)])
-        fit = self._fit(x, y, weights)
+        batch, shape = x.shape[:-2], x.shape[:-1] if x.ndim > 1 else x.shape
+        options = self.options | {name: getattr(self, name) for name in self._tensor_options}
+        for name, value in {"y": y, "weights": weights}.items():
+            if batch and value is not None:
+                _check_batch(name, value, x, x.ndim - 1)
+        if weights is not None:
+            options["weights"] = weights.flatten(0, len(batch))
+        elif batch and np.ndim(options.get("weights", 0)):  # the same for each problem
+            options["weights"] = torch.as_tensor(options["weights"]).expand(shape).flatten()
+        rows = (x.flatten(0, len(batch)), y.flatten(0, len(batch)))
+        state = self._fit(*rows, math.prod(batch), options)
+        encode = state.training.schema.encode
         if queries is None:
-            result = fit._loo_predictions()
-        elif queries.ndim > 2:
-            result = fit.predict(queries.flatten(0, -2)).unflatten(0, queries.shape[:-1])
+            values = results.left_out_predictions(state)
+        elif batch or queries.ndim > 2:
+            queries = _for_each_problem(queries, x)
+            values = results.predictions(state, encode(queries.flatten(0, -2)))
+            shape = queries.shape[:-1]
         else:
-            result = fit.predict(queries)
+            values = results.predictions(state, encode(queries))
+            shape = values.shape[-1:]
         dtype = torch.promote_types(x.dtype, y.dtype)
+        result = values.T.reshape(*shape, *state.training.y_shape)
         return result.to(dtype) if dtype.is_floating_point else result
 
-    def _fit(self, x: torch.Tensor, y: torch.Tensor, weights: torch.Tensor | None) -> Fit:
-        options = self.options | {name: getattr(self, name) for name in self._tensor_options}
-        if weights is not None:
-            options["weights"] = weights
-        training, settings = prepare(x, y, **options)
-        if isinstance(settings.size, str):
+    def _fit(self, x: torch.Tensor, y: torch.Tensor, batches: int, options: Any) -> FitState:
+        training, settings = prepare(x, y, batches, **options)
+        if settings.is_auto:
             raise ValueError(f"A layer needs a fixed {settings.rule}. Choose one with tune().")
-        smoother = Smoother(training, settings)
-        if self.log_scale is not None and training.schema.owners:
+        if self.log_scale is not None:
             if training.schema.given_columns != len(self.log_scale):
                 raise ValueError(
                     f"x has {training.schema.given_columns} columns, "
@@ -139,6 +135,23 @@ class LocalLinear(torch.nn.Module):
                 )
             if not self.log_scale.exp().isfinite().all():
                 raise ValueError("log_scale is not finite: the training has diverged.")
-            positions = [variable.position for variable in training.schema.owners]
-            smoother = smoother.stretched(smoother.backend.move(self.log_scale[positions]).exp())
-        return fit_with(smoother)
+            settings = replace(settings, stretch=training.backend.move(self.log_scale).exp())
+        return FitState.fitted(training, settings)
+
+
+def _for_each_problem(queries: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    """Return queries with all of x's batch dimensions: they are shared over those they lack."""
+    queries = queries.reshape(-1, x.shape[-1]) if queries.ndim < 2 else queries
+    batch = x.shape[:-2]
+    given = min(queries.ndim - 2, len(batch))
+    _check_batch("queries", queries, x, given)
+    own = queries.shape[given:]
+    return queries.reshape(*batch[:given], *[1] * (len(batch) - given), *own).expand(*batch, *own)
+
+
+def _check_batch(name: str, value: torch.Tensor, x: torch.Tensor, dimensions: int) -> None:
+    if value.shape[:dimensions] != x.shape[:dimensions]:
+        raise ValueError(
+            f"x has the shape {tuple(x.shape)} but {name} has {tuple(value.shape)}. "
+            "Their batch dimensions must agree."
+        )

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from ._api.loclm import loclm
 from ._backend import is_array, is_numpy, to_numpy
 from ._data.table import as_frame
-from ._loclm import loclm
 
 __all__ = ["LocalLinearRegressor"]
 
@@ -35,6 +35,7 @@ class LocalLinearRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         tau: Any = None,
         kernel: str | None = None,
         degree: int = 1,
+        by: Any = None,
         robust: int = 0,
         factors: Any = None,
         unseen: str = "error",
@@ -53,6 +54,7 @@ class LocalLinearRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.tau = tau
         self.kernel = kernel
         self.degree = degree
+        self.by = by
         self.robust = robust
         self.factors = factors
         self.unseen = unseen
@@ -95,7 +97,7 @@ class LocalLinearRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _checked(self, X: Any, reset: bool) -> Any:
         if _reads_as_it_is(X) and np.ndim(X) != 1:
             return validate_data(self, X, reset=reset, skip_check_array=True)
-        dtype = "numeric" if self.factors is None else object
+        dtype = "numeric" if self.factors is None and self.by is None else object
         return validate_data(self, X, reset=reset, dtype=dtype, ensure_all_finite="allow-nan")
 
 

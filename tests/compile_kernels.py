@@ -11,9 +11,9 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from loclm_xp._core.kernels import KERNELS
-from loclm_xp._engines import triton as engine
-from loclm_xp._engines.base import Features, Weighting
+from loclm_xp._geometry.kernels import KERNELS
+from loclm_xp._moments.engines import triton as engine
+from loclm_xp._moments.engines.base import Features, Weighting
 
 
 class AbsentGpu:

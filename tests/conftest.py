@@ -5,7 +5,7 @@ from importlib.util import find_spec
 import pytest
 from support import Place
 
-from loclm_xp._core import evaluate
+from loclm_xp._run import driver
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 
@@ -45,22 +45,20 @@ def pytest_generate_tests(metafunc):
 def passes(monkeypatch):
     """Record each block of work as (way, queries in it, candidate rows of each)."""
     seen = []
-    fast, careful = evaluate.fast_fits, evaluate.careful_fits
+    fast, plain = driver.moment_fits, driver.plain_fits
 
-    def note(way, model, cells):
-        rows = model.rows
-        if cells.leaves is not None:
-            rows = cells.leaves.shape[1] * cells.layout.table.shape[2]
-        seen.append((way, int(model.xp.count_nonzero(cells.real)), rows))
+    def note(way, stack, cells):
+        rows = cells.layout.shape[1] * (1 if cells.leaves is None else cells.leaves.shape[1])
+        seen.append((way, int(stack.space.xp.count_nonzero(cells.real)), rows))
 
-    def spy_fast(model, request, cells, engine, *rest):
-        note("running" if engine.running else engine.name, model, cells)
-        return fast(model, request, cells, engine, *rest)
+    def spy_fast(stack, request, cells, engine, *rest):
+        note("running" if engine.running else engine.name, stack, cells)
+        return fast(stack, request, cells, engine, *rest)
 
-    def spy_careful(model, request, cells, radius):
-        note("careful", model, cells)
-        return careful(model, request, cells, radius)
+    def spy_plain(stack, request, cells, radius):
+        note("plain", stack, cells)
+        return plain(stack, request, cells, radius)
 
-    monkeypatch.setattr(evaluate, "fast_fits", spy_fast)
-    monkeypatch.setattr(evaluate, "careful_fits", spy_careful)
+    monkeypatch.setattr(driver, "moment_fits", spy_fast)
+    monkeypatch.setattr(driver, "plain_fits", spy_plain)
     return seen

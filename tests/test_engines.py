@@ -13,9 +13,9 @@ from reference import Reference
 from support import assert_close, column
 
 from loclm_xp._backend import argsort, choose_backend, counting, host_view, primitives, to_numpy
-from loclm_xp._core.kernels import KERNELS
-from loclm_xp._engines import Job, choose_engine
-from loclm_xp._engines.base import Features, Weighting
+from loclm_xp._geometry.kernels import KERNELS
+from loclm_xp._moments.engines import Job, choose_engine
+from loclm_xp._moments.engines.base import Features, Weighting
 
 
 def engine_at(place):
@@ -39,7 +39,7 @@ def cells(shape, queries, rows, columns=3):
 def test_kth_distances(place, shape, rows):
     (engine, move), (q, x, distances) = engine_at(place), cells(shape, 5, rows)
     for ranks in ({0, rows - 1}, {rows * 3 // 4, min(rows * 3 // 4 + 1, rows - 1)}, {0, rows // 9}):
-        found = to_numpy(engine.kth_distances(move(q), move(x), sorted(ranks)))
+        found = to_numpy(engine.kth_distances(move(q), move(x), np.c_[sorted(ranks)]))
         expected = np.moveaxis(np.sort(distances)[..., sorted(ranks)], -1, 0)
         np.testing.assert_allclose(found**2, expected**2, rtol=1e-11, atol=1e-11)
 
@@ -49,7 +49,9 @@ def test_numba_ranks_distances_that_float32_cannot_tell_apart():
     q, x, _ = cells("normal", 9, 3000)
     q, x = 1 + q * 1e-7, 1 + x * 1e-7
     expected = np.sort(np.linalg.norm(q[..., None] - x[:, :, None], axis=0))[..., 700]
-    np.testing.assert_allclose(engine.kth_distances(q, x, [700])[0], expected, rtol=1e-14)
+    np.testing.assert_allclose(
+        engine.kth_distances(q, x, np.array([[700]]))[0], expected, rtol=1e-14
+    )
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
@@ -91,7 +93,7 @@ def test_counting_finds_any_rank_without_a_full_sort(monkeypatch, shape, ranks):
         array_api_strict, "sort", lambda a, **k: sorted_sizes.append(a.shape[-1]) or sort(a, **k)
     )
     found = primitives.kth_smallest(
-        array_api_strict.asarray(values, device=array_api_strict.Device("device1")), ranks
+        array_api_strict.asarray(values, device=array_api_strict.Device("device1")), np.c_[ranks]
     )
     assert max(sorted_sizes) == counting.CAPACITY
     assert (to_numpy(found) == np.moveaxis(np.sort(values)[..., ranks], -1, 0)).all()
@@ -109,7 +111,7 @@ def test_packed_argsort_sorts(shape, offset):
 def test_the_triton_kernels_really_run(place, monkeypatch):
     if place.engine != "triton":
         pytest.skip("another engine")
-    from loclm_xp._engines.triton import kernels
+    from loclm_xp._moments.engines.triton import kernels
 
     launched = set()
     for name in ("survey_kernel", "least_kernel", "sums_kernel"):

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from loclm_xp import loclm, tune
 from loclm_xp._backend import to_numpy
-from loclm_xp._core import evaluate, plan, threads
+from loclm_xp._run import driver, plan, threads
 
 pytestmark = allow_warnings
 
@@ -66,7 +66,7 @@ def test_small_neighbourhoods_visit_few_rows(fast_place, shape, options, passes,
 
 def test_exact_rank_loss_stays_on_the_fast_way(place, passes):
     place.fit(dataset("iris"), "Sepal.Length", 0.25).fitted()
-    assert share(passes, "careful") < 0.1
+    assert share(passes, "plain") < 0.1
 
 
 def test_a_radius_of_zero_stays_on_the_fast_way(passes):
@@ -74,7 +74,7 @@ def test_a_radius_of_zero_stays_on_the_fast_way(passes):
     x[:, 0] = x[:, 0] > 0
     fitted = loclm(x, y, 0.1, distance_on=0, regress_on=1, engine="numba").fitted()
     assert_close(fitted, Reference(x, y, span=0.1, distance_on=[0], regress_on=[1]).predict())
-    assert share(passes, "careful") == 0
+    assert share(passes, "plain") == 0
 
 
 def test_equal_queries_are_fitted_once(fast_place, passes):
@@ -134,9 +134,9 @@ def test_memory_is_far_below_queries_times_rows(engine, monkeypatch):
 def test_thread_limits_are_respected_and_restored(monkeypatch):
     x, y = sample(3000, 5)
     before = [library["num_threads"] for library in threadpool_info()]
-    used, fast = set(), evaluate.fast_fits
+    used, fast = set(), driver.moment_fits
     monkeypatch.setattr(
-        evaluate, "fast_fits", lambda *a: used.add(threading.get_ident()) or fast(*a)
+        driver, "moment_fits", lambda *a: used.add(threading.get_ident()) or fast(*a)
     )
     with threadpool_limits(1):
         loclm(x, y, engine="array").fitted()

@@ -205,4 +205,4 @@ def test_standard_errors_hold_when_weights_span_many_orders(place, passes):
     fit, smoother = place.fit(x, y, tau=0.1), Reference(x, y, tau=0.1).smoother(queries)
     se = to_numpy(fit.interval(queries).se) / fit.summary().sigma
     np.testing.assert_allclose(se, np.linalg.norm(smoother, axis=1), 1e-10)
-    assert any(way == "careful" for way, _, _ in passes)
+    assert any(way == "plain" for way, _, _ in passes)

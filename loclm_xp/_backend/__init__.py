@@ -4,6 +4,7 @@ from . import counting
 from .arrays import (
     Array,
     Namespace,
+    beside,
     block_elements,
     device_of,
     float32_is_reduced,
@@ -20,7 +21,18 @@ from .arrays import (
 )
 from .choice import Backend, backend_of, choose_backend, home_of
 from .interop import through_torch
-from .primitives import add_at, argsort, clamp, contract, gather, kth_smallest, put, split_at
+from .primitives import (
+    add_at,
+    argsort,
+    clamp,
+    contract,
+    gather,
+    kth_smallest,
+    put,
+    select,
+    split_at,
+    stable_order,
+)
 
 __all__ = [
     "Array",
@@ -29,6 +41,7 @@ __all__ = [
     "add_at",
     "argsort",
     "backend_of",
+    "beside",
     "block_elements",
     "choose_backend",
     "clamp",
@@ -48,7 +61,9 @@ __all__ = [
     "needs_gradient",
     "on_gpu",
     "put",
+    "select",
     "split_at",
+    "stable_order",
     "through_torch",
     "to_numpy",
     "untracked",

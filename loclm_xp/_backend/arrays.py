@@ -37,7 +37,15 @@ def on_gpu(array: Array) -> bool:
 
 def indices(positions: Sequence[int] | np.ndarray, like: Array) -> Array:
     """Return host positions as an index array beside `like`."""
+    if is_numpy(like):
+        return np.asarray(positions, np.int64)
     return namespace(like).asarray(np.array(positions, np.int64), device=device_of(like))
+
+
+def beside(values: np.ndarray, like: Array) -> Array:
+    """Return host values beside `like`: booleans as they are, and numbers in its dtype."""
+    dtype = None if values.dtype == bool else like.dtype
+    return namespace(like).asarray(values, dtype=dtype, device=device_of(like))
 
 
 def to_numpy(array: Array) -> np.ndarray:

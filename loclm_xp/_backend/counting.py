@@ -5,10 +5,11 @@ That settles nearly every list at once. The others are narrowed by pivots drawn 
 which ends whatever the ties or the distribution.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple, Protocol, Self
 
-from .arrays import Array, device_of, namespace
+import numpy as np
+
+from .arrays import Array, beside, device_of, indices, namespace
 
 CAPACITY = 256  # values that a bracket may hold when it is sorted
 _FIRST_SAMPLE = 128
@@ -38,18 +39,19 @@ class Lists(Protocol):
         """Return some lists (C, U) of each cell."""
 
 
-def select(lists: Lists, ranks: Sequence[int]) -> Array:
-    """Return (ranks, C, Q) the values at ascending ranks, counted from 0."""
+def select(lists: Lists, ranks: np.ndarray) -> Array:
+    """Return (R, C, Q) the values at ascending ranks (R, C or 1), counted from 0."""
     stride = -(-lists.size // _FIRST_SAMPLE)
     sample = lists.sample(stride)
     xp, found = namespace(sample), []
     sample = xp.sort(sample, axis=-1, stable=False)
-    for index, rank in enumerate(ranks):
+    for index, own in enumerate(ranks):
         if stride == 1:
-            found.append(sample[..., rank])
+            found.append(_at(sample, own))
             continue
-        if not index or rank > ranks[index - 1] + 1:  # else the last bracket will do
-            surveys = _close_in(lists, sample, rank)
+        if not index or (own > ranks[index - 1] + 1).any():  # else the last bracket will do
+            surveys = _close_in(lists, sample, own)
+        rank = indices(own[:, None], sample)
         bracket = (xp.full_like(sample[..., 0], -xp.inf), xp.full_like(sample[..., 0], xp.inf))
         for low, high, survey in surveys:
             bracket = _tightened(*bracket, low, high, survey, rank)
@@ -57,13 +59,24 @@ def select(lists: Lists, ranks: Sequence[int]) -> Array:
     return xp.stack(found)
 
 
-def _close_in(lists: Lists, sample: Array, rank: int) -> list[tuple[Array, Array, Survey]]:
+def _at(values: Array, positions: np.ndarray) -> Array:
+    """Return (C, Q) from values (C, Q, any), at one position (C or 1,) for each cell."""
+    if (positions == positions[0]).all():
+        return values[..., int(positions[0])]
+    xp, slots = namespace(values), indices(positions[:, None, None], values)
+    return xp.take_along_axis(values, xp.broadcast_to(slots, (*values.shape[:2], 1)), axis=2)[
+        ..., 0
+    ]
+
+
+def _close_in(lists: Lists, sample: Array, ranks: np.ndarray) -> list[tuple[Array, Array, Survey]]:
     """Return the surveys of whole lists that interpolation leads to; the last one collects."""
     xp, size, last = namespace(sample), lists.size, sample.shape[-1] - 1
-    share = (rank + 1) / size
-    spread = 1.5 * (share * (1 - share)) ** 0.5
-    middle, reach = int(share * last), 2 + int(1.5 * spread * last**0.5)
-    low, high = sample[..., max(middle - reach, 0)], sample[..., min(middle + reach, last)]
+    shares = (ranks + 1) / size
+    spread = float(1.5 * (shares * (1 - shares)).max() ** 0.5)
+    middle, reach = (shares * last).astype(int), 2 + int(1.5 * spread * last**0.5)
+    low, high = (_at(sample, (middle + step).clip(0, last)) for step in (-reach, reach))
+    share = beside(shares[:, None], sample)
     for stride in (32, 4, 1):
         seen = -(-size // stride)
         if stride > 1 and seen < 4 * _FIRST_SAMPLE:
@@ -83,7 +96,7 @@ def _collected(lists: Lists, low: Array, high: Array) -> Survey:
 
 
 def _tightened(
-    floor: Array, ceiling: Array, low: Array, high: Array, survey: Survey, rank: int
+    floor: Array, ceiling: Array, low: Array, high: Array, survey: Survey, rank: Array
 ) -> tuple[Array, Array]:
     """Return the open interval that holds a rank, given the one before and a survey."""
     xp = namespace(floor)
@@ -96,7 +109,7 @@ def _tightened(
     return floor, ceiling
 
 
-def _settle(lists: Lists, rank: int, floor: Array, ceiling: Array, survey: Survey) -> Array:
+def _settle(lists: Lists, rank: Array, floor: Array, ceiling: Array, survey: Survey) -> Array:
     """Read off what a collecting survey has settled, and go round again with the other lists."""
     xp = namespace(floor)
     count, place = survey.below_high - survey.upto_low, rank - survey.upto_low

@@ -1,7 +1,5 @@
 """Operations that the array API lacks or makes slow. Each ends in a standard fallback."""
 
-from collections.abc import Sequence
-
 import array_api_compat as compat
 import numpy as np
 
@@ -38,6 +36,14 @@ def gather(array: Array, index: Array, axis: int = -1) -> Array:
     return xp.reshape(taken, (*array.shape[:axis], *index.shape, *array.shape[axis + 1 :]))
 
 
+def select(array: Array, rows: tuple[int, ...]) -> Array:
+    """Return some rows of an array: a view where they are a run."""
+    start = rows[0] if rows else 0
+    if rows == tuple(range(start, start + len(rows))):
+        return array[start : start + len(rows), ...]
+    return gather(array, indices(rows, array), axis=0)
+
+
 def put(array: Array, index: Array, values: Array) -> None:
     """Do `array[..., index] = values`."""
     if _is_mainstream(array):
@@ -52,7 +58,7 @@ def put(array: Array, index: Array, values: Array) -> None:
 
 def add_at(array: Array, index: Array, values: Array) -> None:
     """Add values (k, ...) to the columns `index` (...) of a NumPy array or tensor (k, n)."""
-    index, values = index.reshape(-1), values.reshape(values.shape[0], -1)
+    index, values = index.reshape(-1), values.reshape(array.shape[0], -1)
     if is_numpy(array):
         for row, additions in zip(array, values, strict=True):
             np.add.at(row, index, additions)
@@ -61,9 +67,9 @@ def add_at(array: Array, index: Array, values: Array) -> None:
 
 
 def argsort(values: Array) -> Array:
-    """Return the order of a 1-D array of floats; ties come in any order."""
-    count = values.shape[0]
-    if not is_numpy(values) or count < 1 << 16 or not np.isfinite(values).all():
+    """Return the order of the last axis of floats; ties come in any order."""
+    count = values.shape[-1]
+    if not is_numpy(values) or values.ndim > 1 or count < 1 << 16 or not np.isfinite(values).all():
         return namespace(values).argsort(values, stable=False)
     # NumPy sorts values thrice as fast as it orders them, so each carries its position in its
     # last bits. The few that then agree in all their other bits are put right afterwards.
@@ -81,6 +87,17 @@ def argsort(values: Array) -> Array:
     return order
 
 
+def stable_order(codes: np.ndarray) -> np.ndarray:
+    """Return the stable order of host codes, which are not negative."""
+    if not codes.size or (codes[1:] >= codes[:-1]).all():
+        return np.arange(codes.size)
+    # NumPy has a radix sort for 16 bits, which is many times faster than its sort of more.
+    order = np.argsort(codes.astype(np.uint16), kind="stable")
+    for shift in range(16, int(codes.max()).bit_length(), 16):
+        order = order[np.argsort((codes >> shift).astype(np.uint16)[order], kind="stable")]
+    return order
+
+
 def split_at(keys: Array, position: int) -> Array:
     """Return an order of the last axis that puts the `position` smallest keys first."""
     if is_numpy(keys):
@@ -88,15 +105,27 @@ def split_at(keys: Array, position: int) -> Array:
     return namespace(keys).argsort(keys, axis=-1, stable=False)
 
 
-def kth_smallest(values: Array, ranks: Sequence[int]) -> Array:
-    """Return (ranks, ...) order statistics of the last axis. `values` may be reordered.
+def kth_smallest(values: Array, ranks: np.ndarray) -> Array:
+    """Return order statistics (R, C, ...) of the last axis of values, which may be reordered.
 
-    Ranks count from 0 and ascend.
+    The ranks (R, C or 1) are on the host. They count from 0, and ascend.
     """
+    if ranks.shape[1] == 1 or (ranks == ranks[:, :1]).all():
+        wanted = ranks[:, 0].tolist()
+        distinct = sorted(set(wanted))
+        return select(_at_shared_ranks(values, distinct), tuple(map(distinct.index, wanted)))
+    xp = namespace(values)
+    slots = indices(ranks.T.reshape(-1, *(1,) * (values.ndim - 2), len(ranks)), values)
+    slots = xp.broadcast_to(slots, (*values.shape[:-1], len(ranks)))
+    ordered = xp.sort(values, axis=-1, stable=False)
+    return xp.moveaxis(xp.take_along_axis(ordered, slots, axis=-1), -1, 0)
+
+
+def _at_shared_ranks(values: Array, ranks: list[int]) -> Array:
     xp, count = namespace(values), values.shape[-1]
     if ranks[0] == 0:
         least = xp.min(values, axis=-1)[None, ...]
-        return xp.concat([least, kth_smallest(values, ranks[1:])]) if ranks[1:] else least
+        return xp.concat([least, _at_shared_ranks(values, ranks[1:])]) if ranks[1:] else least
     first, last = ranks[0], ranks[-1]
     if first == count - 1:
         return xp.max(values, axis=-1)[None, ...]
@@ -111,6 +140,6 @@ def kth_smallest(values: Array, ranks: Sequence[int]) -> Array:
         return found if from_top else found.flip(0)
     if count > 4 * counting.CAPACITY and on_gpu(values):
         lists = counting.HeldLists(xp.reshape(values, (1, -1, count)))
-        return xp.reshape(counting.select(lists, ranks), (len(ranks), *values.shape[:-1]))
+        return xp.reshape(counting.select(lists, np.c_[ranks]), (len(ranks), *values.shape[:-1]))
     ordered = xp.sort(values, axis=-1, stable=False)
     return xp.moveaxis(gather(ordered, indices(ranks, values)), -1, 0)

@@ -15,6 +15,7 @@ Label: TypeAlias = str | bool | int | float
 # Dates, times and durations are numbers of days, but they do not mix with other numbers.
 Unit: TypeAlias = Literal["number", "date", "time", "duration"]
 
+MISSING, UNSEEN = -1, -2  # in place of the code of a level
 _DAY = np.timedelta64(1, "D")
 
 
@@ -26,7 +27,7 @@ class Numbers:
 
 @dataclass(frozen=True)
 class Labels:
-    codes: np.ndarray  # (n,) positions in `labels`, -1 where missing
+    codes: np.ndarray  # (n,) positions in `labels`, or MISSING
     labels: list[Label]  # in the order that levels take
     is_text: bool = False  # as opposed to declared categories or booleans
 
@@ -62,19 +63,20 @@ def read_labels(raw: Any, name: Hashable) -> Labels:
     """Read a column as a factor, whatever it holds."""
     if not is_array(raw) and raw.dtype.is_integer():  # as floats, long codes would merge
         found = _as_labels(Numbers(raw.fill_null(0).to_numpy()))
-        return Labels(np.where(raw.is_null().to_numpy(), -1, found.codes), found.labels)
+        return Labels(np.where(raw.is_null().to_numpy(), MISSING, found.codes), found.labels)
     return _as_labels(read_column(raw, name))
 
 
 def _as_labels(column: Column) -> Labels:
     if isinstance(column, Labels):
         return column
+    import pandas as pd
+
     values = to_numpy(column.values)
-    distinct, codes = np.unique(values, return_inverse=True)
-    labels = [
-        _number_label(value, column.unit) for value in distinct[distinct == distinct].tolist()
-    ]
-    return Labels(np.where(values == values, codes, -1), labels)
+    codes, distinct = pd.factorize(values.astype(values.dtype.newbyteorder("=")), sort=True)
+    if distinct.dtype.kind in "iu":
+        return Labels(codes, distinct.tolist())
+    return Labels(codes, [_number_label(value, column.unit) for value in distinct.tolist()])
 
 
 def _number_label(value: float, unit: Unit) -> Label:
@@ -110,12 +112,12 @@ def _read_series(series: Any, name: Hashable) -> Column:
 
 
 def recode(column: Labels, levels: list[Label] | tuple[Label, ...]) -> np.ndarray:
-    """Return each row's position among `levels`: -1 where missing, -2 where it is not there."""
+    """Return each row's position among `levels`, or else MISSING or UNSEEN."""
     # A level is also known by its text: 1 is "1" in a column that mixes numbers with words.
     position: dict[Label, int] = {str(level): code for code, level in enumerate(levels)}
     position |= {level: code for code, level in enumerate(levels)}
-    codes = [position.get(label, position.get(str(label), -2)) for label in column.labels]
-    return np.array([*codes, -1])[column.codes]
+    codes = [position.get(label, position.get(str(label), UNSEEN)) for label in column.labels]
+    return np.array([*codes, MISSING])[column.codes]
 
 
 def _read_objects(values: np.ndarray, name: Hashable) -> Column:

@@ -1,6 +1,8 @@
 """`y` and `weights`: numbers that come apart from x, or as columns of it."""
 
 from dataclasses import dataclass
+from itertools import product
+from math import prod
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +11,9 @@ from .._backend import Array, Backend, is_array, namespace
 from .._messages import counted, listing
 from .columns import Labels, Numbers
 from .limits import NUMBER
-from .table import Table, as_table
+from .table import Table, as_array, as_table
+
+_REAL = ("real floating", "integral", "bool")
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,7 @@ class Outcome:
     table: Table
     positions: list[int]  # the columns of x that it is made of, if any
     given: Any
+    shape: tuple[int, ...]  # of one row's values
 
     @classmethod
     def find(cls, given: Any, option: str, x: Table) -> Self:
@@ -29,12 +34,14 @@ class Outcome:
             several = len(set(given)) == len(given) != x.rows and set(given) <= set(x.keys)
         if isinstance(given, int | np.integer) and x.names and given not in x.names:
             raise TypeError(f"{option} must be its values or the name of a column, not {given!r}.")
+        shape = None
         if several or isinstance(given, str | int | np.integer):
             positions = x.positions(given, option)
             names = x.names and [x.names[position] for position in positions]
             columns = [x.columns[position] for position in positions]
             table = Table(option, names, columns, x.rows, is_vector=not several)
         else:
+            given, shape = _with_two_axes(given, option)
             table, positions = as_table(given, option), []
         if given is None or not table.columns:
             raise ValueError(f"{option} is empty. Pass its values, or the name of its column in x.")
@@ -43,19 +50,22 @@ class Outcome:
                 f"x has {counted(x.rows, 'row')} but {option} has {table.rows:,}. "
                 "They must have one row for each observation."
             )
-        return cls(table, positions, given)
+        return cls(
+            table, positions, given, shape or (() if table.is_vector else (len(table.keys),))
+        )
 
     @property
     def names(self) -> tuple[str, ...]:
         if self.table.names:
             return tuple(map(str, self.table.names))
-        return ("y",) if self.table.is_vector else tuple(f"y{key}" for key in self.table.keys)
+        return tuple("y" + "_".join(map(str, index)) for index in product(*map(range, self.shape)))
 
     def read(self, backend: Backend) -> Array:
         """Return a copy (columns, n) of the numbers."""
         xp, whole, shape = backend.xp, self.given, (len(self.table.columns), self.table.rows)
-        is_matrix = is_array(whole) and whole.ndim == 2 and not np.ma.isMaskedArray(whole)
-        if is_matrix and namespace(whole).isdtype(whole.dtype, "real floating"):
+        if is_array(whole) and whole.ndim == 2 and namespace(whole).isdtype(whole.dtype, _REAL):
+            if np.ma.isMaskedArray(whole):
+                whole = np.ma.filled(whole.astype(float), np.nan)
             return xp.reshape(xp.reshape(backend.move(whole).T, (-1,)) * 1, shape)
         return xp.stack([backend.move(self._numbers(position)) for position in range(shape[0])])
 
@@ -75,3 +85,18 @@ class Outcome:
             f"{self.table.source}{named} must be numeric, but it holds {holds}. "
             "Convert it to numbers."
         )
+
+
+def _with_two_axes(given: Any, option: str) -> tuple[Any, tuple[int, ...] | None]:
+    """Return values of more than two axes as (n, all the others), with the shape of those."""
+    if (
+        isinstance(given, list | tuple)
+        and given
+        and isinstance(given[0], list | tuple | np.ndarray)
+    ):
+        given = as_array(given, option)
+    if getattr(given, "ndim", 0) <= 2:
+        return given, None
+    given = as_array(given, option)
+    rows, *shape = given.shape
+    return namespace(given).reshape(given, (rows, prod(shape))), tuple(shape)

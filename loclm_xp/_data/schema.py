@@ -2,48 +2,42 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import Array, Backend, backend_of, gather, indices, is_array, to_numpy
-from .._messages import BadValue, CountedWarning, counted, listing, warn
-from .columns import Column, Label, Labels, Numbers, Unit, recode
+from .._backend import Array, Backend, host_view, is_array, namespace, to_numpy
+from .._messages import BadValue, counted, listing
+from .columns import MISSING, Column, Numbers, recode
+from .groups import Grouping
 from .table import Table, as_table
+from .variables import Variable
 
 _HOLDS = {"number": "numbers", "date": "dates", "time": "times of day", "duration": "durations"}
 
 
-@dataclass(frozen=True)
-class Variable:
-    """A regressor as the user gave it: one design column, or a dummy for each level but one."""
-
-    key: Hashable  # its name, or else its position
-    position: int  # among the columns of x
-    kind: Unit | Literal["factor"]
-    levels: tuple[Label, ...] = ()
-    in_distance: bool = True
-    in_model: bool = True
-
-    @property
-    def width(self) -> int:
-        return len(self.levels) - 1 if self.kind == "factor" else 1
-
-
 class Queries(NamedTuple):
-    """New rows that can be predicted. Their design is built a batch at a time."""
+    """New rows, read but not yet judged: what one group cannot predict, another may."""
 
     values: list[Array]  # each variable's numbers or level codes, wherever they were
-    rows: int
-    usable: np.ndarray | None  # which of the given rows they are, unless all
+    gaps: list[np.ndarray | None]  # where each has no value, if anywhere
+    groups: np.ndarray | None
+    table: Table  # as given, with only the schema's inputs
 
 
 @dataclass(frozen=True)
 class Schema:
     variables: tuple[Variable, ...]
     constant: tuple[Variable, ...]  # dropped, and ignored in new data
+    grouping: Grouping
     named: bool
     given_columns: int  # in x, with any that were the response or the weights
+
+    @property
+    def inputs(self) -> tuple[Variable, ...]:
+        """The columns that new data must have."""
+        return self.variables + self.grouping.variables
 
     def label(self, variable: Variable) -> str:
         return str(variable.key) if self.named else f"x{variable.key}"
@@ -57,7 +51,7 @@ class Schema:
             for suffix in [f"[{level}]" for level in variable.levels[1:]] or [""]
         ]
 
-    @property
+    @cached_property
     def owners(self) -> list[Variable]:
         """The variable behind each design column."""
         return [variable for variable in self.variables for _ in range(variable.width)]
@@ -73,35 +67,30 @@ class Schema:
             parts.append(column)
         return xp.concat(parts) if parts else backend.move(np.empty((0, rows)))
 
-    def encode(self, newdata: Any, unseen: str) -> Queries:
-        """Check new rows against the variables."""
+    def encode(self, newdata: Any) -> Queries:
+        """Read the inputs from new rows."""
         if self._is_one_labelled_row(newdata):
             newdata = newdata.to_dict()
         table = self._as_rows(as_table(newdata, "newdata"))
-        values, missing, novel = [], np.zeros(table.rows, bool), np.zeros(table.rows, bool)
-        for variable, position in zip(self.variables, self.match(table), strict=True):
-            key = table.keys[position]
+        table = table.only(self.match(table))
+        values, gaps = [], []
+        for position, variable in enumerate(self.variables):
             if variable.kind == "factor":
-                values.append(_level_codes(variable, table.read_as_factor(position), key, unseen))
-                missing |= values[-1] == -1
-                novel |= values[-1] == -2
+                values.append(recode(table.read_as_factor(position), variable.levels))
+                gaps.append(values[-1] == MISSING)
             else:
+                key = table.keys[position]
                 values.append(_numbers(variable, table.read(position), key))
-                missing |= missing_rows(values[-1][None, :], [key], "newdata")
-        for rows, fault in ((missing, "a missing value"), (novel, "an unseen level")):
-            if rows.any():
-                warn(CountedWarning(rows.sum(), f"of new data with {fault} gave NaN."))
-        usable = ~(missing | novel)
-        if usable.all():
-            return Queries(values, table.rows, None)
-        kept = np.flatnonzero(usable)
-        return Queries([gather(v, indices(kept, v)) for v in values], kept.size, usable)
+                found = missing_values(values[-1][None, :], [key], "newdata")
+                gaps.append(None if found is None else found[0])
+        by = map(table.read_as_factor, range(len(self.variables), len(table.columns)))
+        return Queries(values, gaps, self.grouping.of_rows(list(by), table.rows), table)
 
     def _is_one_labelled_row(self, newdata: Any) -> bool:
         """Return whether this is a row of a pandas table, which is a Series of its columns."""
         if not self.named or getattr(newdata, "ndim", None) != 1 or not hasattr(newdata, "index"):
             return False
-        keys = [variable.key for variable in self.variables]
+        keys = [variable.key for variable in self.inputs]
         return (
             keys != [newdata.name]
             and all(isinstance(k, str) and k in newdata.index for k in keys)
@@ -110,18 +99,18 @@ class Schema:
 
     def _as_rows(self, table: Table) -> Table:
         """Read an unnamed vector as one row, where it cannot be one column."""
-        if len(self.variables) < 2 or table.names or not table.is_vector:
+        if len(self.inputs) < 2 or table.names or not table.is_vector:
             return table
         (vector,) = table.columns
         if table.rows == 0:
-            return Table(table.source, None, [vector] * len(self.variables), 0)
+            return Table(table.source, None, [vector] * len(self.inputs), 0)
         if not is_array(vector):
             return table
         return Table(table.source, None, [vector[j : j + 1] for j in range(table.rows)], 1)
 
     def match(self, table: Table) -> list[int]:
-        """Return where each variable is among the columns of new data."""
-        keys = [variable.key for variable in self.variables]
+        """Return where each input is among the columns of new data."""
+        keys = [variable.key for variable in self.inputs]
         if self.named and table.names is not None:
             lacking = [key for key in keys if key not in table.names]
             if lacking:
@@ -130,40 +119,29 @@ class Schema:
                     f"It has {listing(table.names)}, and the fit needs {listing(keys)}."
                 )
             return [table.names.index(key) for key in keys]
-        used = [variable.position for variable in self.variables]
-        regressors = sorted(variable.position for variable in self.variables + self.constant)
-        for layout in (regressors, used, list(range(self.given_columns))):
+        used = [variable.position for variable in self.inputs]
+        regressors = sorted(variable.position for variable in self.inputs + self.constant)
+        for layout in (regressors, sorted(used), list(range(self.given_columns))):
             if len(layout) == len(table.columns):
                 return [layout.index(position) for position in used]
         raise ValueError(
             f"newdata has {counted(len(table.columns), 'column')}, but the fit has "
-            f"{len(regressors)}: {listing(map(self.label, self.variables + self.constant))}. "
+            f"{len(regressors)}: {listing(map(self.label, self.inputs + self.constant))}. "
             "Pass one row for each query and one column for each regressor."
         )
 
 
-def missing_rows(values: Array, keys: list[Hashable], source: str) -> np.ndarray:
-    """Return which rows of values (columns, n) have a NaN. An infinity is an error."""
-    xp = backend_of(values).xp
+def missing_values(values: Array, keys: list[Hashable], source: str) -> np.ndarray | None:
+    """Return where values (columns, n) are NaN, or None if nowhere. An infinity is an error."""
+    values = host_view(values)
+    xp = namespace(values)
     if xp.all(xp.isfinite(values)):
-        return np.zeros(values.shape[1], bool)
-    columns, rows = (to_numpy(where) for where in xp.nonzero(xp.isinf(values)))
-    if rows.size:
+        return None
+    if xp.any(xp.isinf(values)):
+        column, row = (int(where[0]) for where in xp.nonzero(xp.isinf(values)))
         problem = "is infinite. Drop the row, or make the value missing."
-        raise BadValue(source, keys[columns[0]], int(rows[0]), problem)
-    return to_numpy(xp.any(xp.isnan(values), axis=0))
-
-
-def _level_codes(variable: Variable, column: Labels, key: Hashable, unseen: str) -> np.ndarray:
-    codes = recode(column, variable.levels)
-    if unseen == "error" and (codes == -2).any():
-        row = int(np.argmax(codes == -2))
-        problem = (
-            f"has the level {column.labels[column.codes[row]]!r}, which the training data lacks "
-            f"(it has {listing(variable.levels)}). Drop such rows, or fit with unseen='nan'."
-        )
-        raise BadValue("newdata", key, row, problem)
-    return codes
+        raise BadValue(source, keys[column], row, problem)
+    return to_numpy(xp.isnan(values))
 
 
 def _numbers(variable: Variable, column: Column, key: Hashable) -> Array:

@@ -32,6 +32,11 @@ class Table:
     def read_as_factor(self, position: int) -> Labels:
         return read_labels(self.columns[position], self.keys[position])
 
+    def only(self, positions: list[int]) -> "Table":
+        """Return some columns, under the keys that they have here."""
+        keys, columns = ([each[at] for at in positions] for each in (self.keys, self.columns))
+        return Table(self.source, keys, columns, self.rows)
+
     def position(self, key: Hashable, option: str) -> int:
         """Return where the column is that an option names."""
         if isinstance(key, bool | np.bool_):

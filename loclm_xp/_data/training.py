@@ -1,8 +1,10 @@
 """From the arguments of `loclm` to the rows that are fitted."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from itertools import compress
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -19,13 +21,15 @@ from .._backend import (
     to_numpy,
     untracked,
 )
+from .._backend.rounding import merge_near_ties
 from .._messages import BadValue, counted, listing, warn
-from .._rounding import merge_near_ties
-from .columns import Column, Numbers, recode
+from .columns import MISSING, Column, Labels, Numbers
+from .groups import Grouping
 from .limits import check_size, check_text
 from .outcomes import Outcome
-from .schema import Schema, Variable, missing_rows
+from .schema import Schema, missing_values
 from .table import Table, as_table
+from .variables import Variable
 
 
 @dataclass(frozen=True)
@@ -34,86 +38,136 @@ class Training:
 
     schema: Schema
     x: Array  # (d, n)
-    y: Array  # (t, n)
+    y: Array  # (t, n), NaN where a response has a gap
     weights: Array | None  # (n,)
+    groups: np.ndarray | None  # (n,)
     usable: np.ndarray | None  # which of the given rows these are, unless all
     responses: tuple[str, ...]
-    y_is_vector: bool
+    y_shape: tuple[int, ...]  # of one row's responses, as they were given
     is_float32: bool  # results should be, too
 
-    @property
+    @cached_property
     def backend(self) -> Backend:
         return backend_of(self.x)
 
-    def to(self, backend: Backend) -> "Training":
+    @property
+    def rows(self) -> int:
+        return int(self.y.shape[1])
+
+    @cached_property
+    def gaps(self) -> np.ndarray | None:
+        """(t, n): where a response has no value, if anywhere."""
+        return missing_values(self.y, [], "y") if self.responses[1:] else None
+
+    def to(self, backend: Backend) -> Self:
         weights = None if self.weights is None else backend.move(self.weights)
         return replace(self, x=backend.move(self.x), y=backend.move(self.y), weights=weights)
 
 
 class Roles(NamedTuple):
-    """The options that name columns of x."""
+    """The options that say what the columns and rows of x are for."""
 
     factors: Any = None
     distance_on: Any = None
     regress_on: Any = None
+    by: Any = None
+    batches: int = 1  # the rows are this many problems of one size, one after another
 
 
-def read_training(
-    x: Any, y: Any, weights: Any, roles: Roles, degree: int, place: Callable[[list[Any]], Backend]
-) -> Training:
-    """Read the rows onto the backend that `place` picks, given the columns that were passed."""
-    table = as_table(x, "x")
-    if not table.rows:
-        raise ValueError("x has no rows. A fit needs at least one.")
-    outcomes = [Outcome.find(y, "y", table)]
-    outcomes += [] if weights is None else [Outcome.find(weights, "weights", table)]
-    taken = [position for outcome in outcomes for position in outcome.positions]
-    regressors = [position for position in range(len(table.columns)) if position not in taken]
-    if not regressors:
-        raise ValueError("x has no column to regress on.")
-    backend = place([*table.columns, *(outcome.table.columns[0] for outcome in outcomes)])
+class Given(NamedTuple):
+    """The data of a call, found but not yet read."""
+
+    x: Table
+    outcomes: list[Outcome]  # y, then any weights
+
+    @classmethod
+    def find(cls, x: Any, y: Any, weights: Any) -> Self:
+        table = as_table(x, "x")
+        if not table.rows:
+            raise ValueError("x has no rows. A fit needs at least one.")
+        outcomes = [Outcome.find(y, "y", table)]
+        outcomes += [] if weights is None else [Outcome.find(weights, "weights", table)]
+        return cls(table, outcomes)
+
+    @property
+    def columns(self) -> list[Any]:
+        """Enough of them to tell where the data is."""
+        return [*self.x.columns, *(outcome.table.columns[0] for outcome in self.outcomes)]
+
+
+def read_training(given: Given, roles: Roles, degree: int, backend: Backend) -> Training:
+    table, outcomes = given
+    by, regressors = _by_and_regressors(given, roles)
     factors = [] if roles.factors is None else table.positions(roles.factors, "factors")
-
     numbers = [outcome.read(backend) for outcome in outcomes]
     missing = np.zeros(table.rows, bool)
     for outcome, values in zip(outcomes, numbers, strict=True):
-        missing |= missing_rows(values, outcome.table.keys, outcome.table.source)
-    columns = [
-        _read(table, position, position in factors, backend, missing) for position in regressors
-    ]
+        gaps = missing_values(values, outcome.table.keys, outcome.table.source)
+        missing |= False if gaps is None else gaps.all(axis=0)
+    columns = [_read(table, at, at in factors, backend, missing) for at in regressors]
+    grouping, groups = _groups(table, by, roles.batches, missing)
     if missing.all():
         raise ValueError("Every row has a missing value in x, y or weights, so none is left.")
-    if weights is not None:
+    if numbers[1:]:
         _check_weights(to_numpy(numbers[1]), missing, outcomes[1].table.keys)
     kept = np.flatnonzero(~missing) if missing.any() else None
+    groups = None if groups is None else _only(groups, kept)
 
     learned = [
-        _learn(table.keys[position], position, column, kept)
+        _learn(table.keys[position], position, column, kept, groups)
         for position, column in zip(regressors, columns, strict=True)
     ]
     varying = [variable for variable, values in learned if values is not None]
     constant = tuple(variable for variable, values in learned if values is None)
     variables = _assign_roles(varying, table, roles, regressors)
-    schema = Schema(variables, constant, table.names is not None, len(table.columns))
+    schema = Schema(variables, constant, grouping, table.names is not None, len(table.columns))
     check_size(schema, degree)
     if kept is not None:
         warn(f"{counted(missing.sum(), 'row')} of {table.rows:,} left out for a missing value.")
     if constant:
         warn(f"Dropped as constant: {listing(map(schema.label, constant))}.")
 
-    numbers = [_only(values, kept) for values in numbers]
+    y, *weights = (_only(values, kept) for values in numbers)
+    raw = [table.columns[position] for position in range(len(table.columns)) if position not in by]
     return Training(
         schema,
-        schema.design(
-            [values for _, values in learned if values is not None], numbers[0].shape[1], backend
-        ),
-        numbers[0],
-        None if weights is None else numbers[1][0, :],
+        schema.design([values for _, values in learned if values is not None], y.shape[1], backend),
+        y,
+        weights[0][0, :] if weights else None,
+        groups,
         None if kept is None else ~missing,
         outcomes[0].names,
-        outcomes[0].table.is_vector,
-        all(_is_float32(raw) for raw in table.columns + outcomes[0].table.columns),
+        outcomes[0].shape,
+        all(map(_is_float32, raw + outcomes[0].table.columns)),
     )
+
+
+def _by_and_regressors(given: Given, roles: Roles) -> tuple[list[int], list[int]]:
+    table, taken = given.x, [at for outcome in given.outcomes for at in outcome.positions]
+    if np.ndim(roles.by) == 1 and len(roles.by) == table.rows > len(table.columns):
+        raise TypeError("by takes the names of columns of x, not their values. Add them to x.")
+    by = [] if roles.by is None else list(dict.fromkeys(table.positions(roles.by, "by")))
+    if set(by) & set(taken):
+        keys = [table.keys[position] for position in by if position in taken]
+        raise ValueError(f"by names {listing(keys)}, which is the response or the weights.")
+    regressors = [at for at in range(len(table.columns)) if at not in taken + by]
+    if not regressors:
+        raise ValueError("x has no column to regress on.")
+    return by, regressors
+
+
+def _groups(
+    table: Table, by: list[int], batches: int, missing: np.ndarray
+) -> tuple[Grouping, np.ndarray | None]:
+    """Learn the groups, and mark the rows that have none. One with no complete row still counts."""
+    variables, codes = [], []
+    for position in by:
+        column, key = table.read_as_factor(position), table.keys[position]
+        _mark(column.codes < 0, key, missing)
+        levels, own = _levels(column, column.codes)
+        variables.append(Variable(key, position, "factor", levels))
+        codes.append(own)
+    return Grouping.learn(variables, codes, table.rows, batches)
 
 
 def _read(
@@ -121,25 +175,37 @@ def _read(
 ) -> Column:
     """Read a regressor, and mark the rows where it is missing."""
     column, key = table.read(position), table.keys[position]
-    if isinstance(column, Numbers):
-        moved = replace(column, values=backend.move(column.values))
-        gaps = missing_rows(moved.values[None, :], [key], "x")
-        column = table.read_as_factor(position) if is_factor else moved
-    else:
-        gaps, column = column.codes < 0, replace(column, is_text=column.is_text and not is_factor)
+    if isinstance(column, Labels):
+        _mark(column.codes < 0, key, missing)
+        return replace(column, is_text=column.is_text and not is_factor)
+    moved = replace(column, values=backend.move(column.values))
+    gaps = missing_values(moved.values[None, :], [key], "x")
+    if gaps is not None:
+        _mark(gaps[0], key, missing)
+    return table.read_as_factor(position) if is_factor else moved
+
+
+def _mark(gaps: np.ndarray, key: Hashable, missing: np.ndarray) -> None:
     if gaps.all():
         raise ValueError(f"Column {key!r} has no values. Drop it.")
     missing |= gaps
-    return column
+
+
+def _levels(column: Labels, codes: np.ndarray) -> tuple[tuple[Any, ...], np.ndarray]:
+    """Return the labels that some codes use, and the codes as positions among those."""
+    used = np.bincount(codes + 1, minlength=len(column.labels) + 1)[1:] > 0
+    if used.all():
+        return tuple(column.labels), codes
+    return tuple(compress(column.labels, used)), np.r_[used.cumsum() - 1, MISSING][codes]
 
 
 def _learn(
-    key: Hashable, position: int, column: Column, kept: np.ndarray | None
+    key: Hashable, position: int, column: Column, kept: np.ndarray | None, groups: np.ndarray | None
 ) -> tuple[Variable, Array | None]:
     """Return a regressor's variable and, unless it is constant, its numbers or level codes."""
     if isinstance(column, Numbers):
         values = _only(column.values, kept)
-        merged = merge_near_ties(host_view(values))
+        merged = merge_near_ties(host_view(values), groups)
         variable, varies = (
             Variable(key, position, column.unit),
             namespace(merged).any(merged != merged[0]),
@@ -148,12 +214,10 @@ def _learn(
         if needs_gradient(values):
             merged = merged + (values - untracked(values))
         return variable, merged if varies else None
-    column = replace(column, codes=_only(column.codes, kept))
-    counts = np.bincount(column.codes, minlength=len(column.labels))
-    levels = tuple(column.labels[code] for code in np.flatnonzero(counts))
+    levels, codes = _levels(column, _only(column.codes, kept))
     if column.is_text:
-        check_text(key, levels, counts)
-    return Variable(key, position, "factor", levels), recode(column, levels) if levels[1:] else None
+        check_text(key, levels, np.bincount(codes))
+    return Variable(key, position, "factor", levels), codes if levels[1:] else None
 
 
 def _only(values: Array, kept: np.ndarray | None) -> Array:

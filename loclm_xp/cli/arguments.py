@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .. import __version__
-from .._core.kernels import KERNELS
-from .._engines import NAMES as ENGINES
+from .._geometry.kernels import KERNELS
+from .._moments.engines import NAMES as ENGINES
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 # The flags that are passed to `loclm` as they are, and those that name columns.
 PLAIN_OPTIONS = ("kernel", "degree", "robust", "unseen", "scale", "tol", "dtype")
-COLUMN_OPTIONS = ("factors", "distance_on", "regress_on")
+COLUMN_OPTIONS = ("by", "factors", "distance_on", "regress_on")
 MODEL_FLAGS = (
     "response",
     "columns",
@@ -110,6 +110,7 @@ def _add_model_flags(command: Any, several: bool) -> None:
     add("--kernel", choices=tuple(KERNELS), help="(default: tricube, or gaussian with --tau)")
     add("--degree", type=int, choices=(0, 1, 2), help="of the local polynomial (default: 1)")
     add("--weights", metavar="COL", help="the column of prior weights")
+    add("--by", **columns, help="columns whose values divide the rows into separate fits")
     add("--robust", type=int, metavar="N", help="passes that weight outliers down (default: 0)")
     add("--factors", **columns, help="columns that are categories, whatever they hold")
     add("--unseen", choices=("error", "nan"), help="what a new level gives (default: error)")

@@ -14,11 +14,11 @@ from .. import Fit, __version__, loclm
 from .. import tune as tune_radius
 from .._atomic import check_target, replacing
 from .._backend import choose_backend, host_view, to_numpy
-from .._core.threads import thread_limit
 from .._data.table import Table
-from .._engines import NAMES as ENGINES
-from .._engines import why_unusable
 from .._messages import BadValue
+from .._moments.engines import NAMES as ENGINES
+from .._moments.engines import why_unusable
+from .._run.threads import thread_limit
 from .fitting import (
     dialect_of,
     is_model,
@@ -55,8 +55,9 @@ def tune(flags: Namespace) -> None:
     options = radius_options(flags, several=True)
     tuning = train(flags, tune_radius, shows_progress(flags), criterion=flags.criterion, **options)
     print(f"{tuning.parameter:>10}  {tuning.criterion}")
-    for size, score in tuning.scores.items():
-        print(f"{size:>10}  {score:.6g}" + ("  best" if size == tuning.best._settings.size else ""))
+    best = tuning.best._state.settings.bandwidth
+    for value, score in tuning.scores.items():
+        print(f"{value:>10}  {score:.6g}" + ("  best" if value == best else ""))
     if flags.output:
         tuning.best.save(flags.output)
     if flags.plot:
@@ -100,9 +101,9 @@ def info(_: Namespace) -> None:
 
 
 def _with_predictions(model: Fit, source: Source, flags: Namespace) -> Iterator[pa.Table]:
-    schema, reader = model._training.schema, reader_for(flags)
+    schema, reader = model._state.training.schema, reader_for(flags)
     if schema.named:
-        positions = [source.position(str(variable.key)) for variable in schema.variables]
+        positions = [source.position(str(variable.key)) for variable in schema.inputs]
     else:
         positions = schema.match(Table(source.path, None, source.names, 0))
     whole = _results(model, None, flags) if flags.new is None else None
@@ -119,7 +120,7 @@ def _with_predictions(model: Fit, source: Source, flags: Namespace) -> Iterator[
                         variable.key: reader.replay(
                             batch[at], source.names[at], source.path, variable
                         )
-                        for variable, at in zip(schema.variables, positions, strict=True)
+                        for variable, at in zip(schema.inputs, positions, strict=True)
                     }
                     results = _results(model, new or np.empty((batch.num_rows, 0)), flags)
                 except BadValue as error:
@@ -145,11 +146,12 @@ def _results(model: Fit, newdata: Any, flags: Namespace) -> dict[str, np.ndarray
         parts = dict(zip(names, model.interval(newdata, flags.level, flags.interval), strict=True))
     else:
         parts = {flags.name: model.predict(newdata)}
-    if model._training.y_is_vector:
+    responses = model._state.training.responses
+    if not model._state.training.y_shape:
         return {name: to_numpy(values) for name, values in parts.items()}
     return {
-        f"{name}_{response}": to_numpy(values[:, j])
-        for j, response in enumerate(model._training.responses)
+        f"{name}_{response}": to_numpy(values).reshape(-1, len(responses))[:, j]
+        for j, response in enumerate(responses)
         for name, values in parts.items()
     }
 

@@ -64,14 +64,13 @@ def train(
             for name in COLUMN_OPTIONS
             if getattr(flags, name)
         }
-        names = list(dict.fromkeys(chosen + responses + weights))
+        names = list(dict.fromkeys(chosen + options.get("by", []) + responses + weights))
         positions = [source.position(name) for name in names]
         table = pa.concat_tables(batch.select(positions) for batch in source.batches)
     if not table.num_rows:
         raise ValueError(f"{flags.train} has a header but no rows.")
-    kinds = dict.fromkeys(options.get("factors", ()), "factor") | dict.fromkeys(
-        responses + weights, "number"
-    )
+    kinds = dict.fromkeys(options.get("factors", []) + options.get("by", []), "factor")
+    kinds |= dict.fromkeys(responses + weights, "number")
     columns = {
         name: reader.learn(column, name, flags.train, kinds.get(name))
         for name, column in zip(names, table.columns, strict=True)

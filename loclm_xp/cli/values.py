@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from .._data.limits import NUMBER
-from .._data.schema import Variable
+from .._data.variables import Variable
 from .._messages import BadValue, listing, warn
 from .reading import connect
 

@@ -1,0 +1,188 @@
+"""The two ways to make a fit."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .._backend import choose_backend, home_of
+from .._data.training import Given, Roles, Training, read_training
+from .._inference.criteria import CRITERIA
+from .._inference.search import BandwidthSearch
+from .._inference.settings import Settings, each_value, radius_rule
+from .._inference.state import FitState
+from .fit import Fit
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The outcome of `tune`."""
+
+    best: Fit
+    scores: dict[Any, float]  # by value of the parameter; smaller is better
+    parameter: str = field(repr=False)
+    criterion: str
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the scores against the parameter with matplotlib, and return the figure."""
+        from .plot import plot_tuning
+
+        return plot_tuning(self.scores, self.best._state.settings, self.criterion, ax)
+
+
+def loclm(
+    x: Any,
+    y: Any,
+    span: float | str | None = None,
+    *,
+    neighbors: int | str | None = None,
+    tau: Any = None,
+    kernel: str | None = None,
+    degree: int = 1,
+    weights: Any = None,
+    by: Any = None,
+    robust: int = 0,
+    factors: Any = None,
+    unseen: str = "error",
+    scale: bool = True,
+    distance_on: Any = None,
+    regress_on: Any = None,
+    tol: float | None = None,
+    backend: str | None = None,
+    device: Any = None,
+    dtype: Any = None,
+    engine: str = "auto",
+    progress: bool = False,
+) -> Fit:
+    """Fit a local regression of `y` on the columns of `x`.
+
+    Parameters
+    ----------
+    x
+        A pandas, polars or pyarrow table, a dict of columns, a Series, a list, or a 1-D or 2-D
+        array of NumPy, CuPy or PyTorch. Text, categorical and boolean columns are factors.
+    y
+        Shape (n,) or (n, ...), or the names of columns of `x`. A missing value leaves its row out
+        for that response only.
+    span, neighbors, tau
+        The radius at a query: a quantile of its distances (0.75 by default), the distance to its
+        k-th neighbour, or a fixed length in the data's units. Give at most one. "auto" picks the
+        value with the least leave-one-out error.
+    kernel
+        "tricube" (the default), "bisquare" or "gaussian" (the default with `tau`).
+    degree
+        Of the local polynomial: 0, 1 or 2.
+    weights
+        Prior weights of the rows, or the name of their column.
+    by
+        Columns of `x` that divide the rows into groups, each fitted as if by a call of its own.
+    robust
+        The number of passes that weight down rows with large residuals.
+    factors
+        Columns to treat as factors whatever they hold.
+    unseen
+        What a level that the training data lacks gives: an "error", or "nan".
+    scale
+        Whether numeric columns are standardised. With `tau` they never are.
+    distance_on, regress_on
+        The columns that enter the distance and the local polynomial. Both default to all.
+    tol
+        Interpolate predictions, to this root-mean-square error in units of sd(y).
+    backend, device
+        Where to compute: "numpy", "torch" or "cupy"; by default, where the arrays are.
+    dtype
+        The precision of the per-pair work: "float64" (the default) or "float32".
+    engine
+        What does that work: "array", "numba", "triton" or "auto".
+    progress
+        Show a progress bar.
+    """
+    training, settings = prepare(
+        x, y, span=span, neighbors=neighbors, tau=tau, kernel=kernel, degree=degree,
+        weights=weights, by=by, robust=robust, factors=factors, unseen=unseen, scale=scale,
+        distance_on=distance_on, regress_on=regress_on, tol=tol, backend=backend, device=device,
+        dtype=dtype, engine=engine, progress=progress,
+    )  # fmt: skip
+    with training.backend.active():
+        if settings.is_auto:
+            return _tuned(training, settings, "loo", None).best
+        return Fit(FitState.fitted(training, settings))
+
+
+def tune(
+    x: Any,
+    y: Any,
+    span: Iterable[float] | str | None = None,
+    *,
+    neighbors: Iterable[int] | str | None = None,
+    tau: Iterable[Any] | str | None = None,
+    criterion: str = "loo",
+    **options: Any,
+) -> Tuning:
+    """Compare values of `span`, `neighbors` or `tau`, and keep the best fit.
+
+    Give one of them as a list, or as "auto" to search a range that suits the data; with none,
+    `span` is searched. `criterion` is "loo" (leave-one-out RMSE), "gcv" or "aicc".
+    The other options are those of `loclm`.
+    """
+    if criterion not in CRITERIA:
+        raise ValueError(f"criterion must be 'loo', 'gcv' or 'aicc', not {criterion!r}.")
+    given = any(value is not None for value in (span, neighbors, tau))
+    rule, values = radius_rule(span, neighbors, tau) if given else ("span", "auto")
+    training, settings = prepare(x, y, **{rule: "auto"}, **options)
+    searches = isinstance(values, str) and values == "auto"
+    with training.backend.active():
+        return _tuned(
+            training, settings, criterion, None if searches else _listed(values, settings)
+        )
+
+
+def prepare(
+    x: Any,
+    y: Any,
+    batches: int = 1,
+    /,
+    *,
+    weights: Any = None,
+    by: Any = None,
+    factors: Any = None,
+    distance_on: Any = None,
+    regress_on: Any = None,
+    backend: str | None = None,
+    device: Any = None,
+    **options: Any,
+) -> tuple[Training, Settings]:
+    """Check the arguments of `loclm`, the cheap ones first, and read its data."""
+    settings, given = Settings.from_options(**options), Given.find(x, y, weights)
+    home = home_of([*given.columns, *each_value(settings.bandwidth)])
+    place, roles = (
+        choose_backend(backend, device, home),
+        Roles(factors, distance_on, regress_on, by, batches),
+    )
+    with place.active():
+        return read_training(given, roles, settings.degree, place), settings
+
+
+def _tuned(
+    training: Training, settings: Settings, criterion: str, values: list[Any] | None
+) -> Tuning:
+    search = BandwidthSearch(training, settings, criterion)
+    if values is None:
+        search.search()
+    else:
+        search.compare(values)
+    return Tuning(Fit(search.best()), search.scores, settings.rule, criterion)
+
+
+def _listed(values: Any, settings: Settings) -> list[Any]:
+    """Return the values to compare, checked, as plain numbers or durations."""
+    if isinstance(values, str | Mapping) or not np.iterable(values) or not (values := list(values)):
+        raise TypeError(f"{settings.rule} must be a list of values or 'auto', not {values!r}.")
+    for value in values:
+        replace(settings, bandwidth=value)  # checks it
+        if isinstance(value, str | Mapping | list):
+            raise TypeError(f"Each {settings.rule} to compare must be one number, not {value!r}.")
+    return [
+        v.item() if hasattr(v, "item") and not isinstance(v, np.timedelta64) else v for v in values
+    ]

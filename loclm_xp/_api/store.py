@@ -1,0 +1,170 @@
+"""Saved models: a zip of a JSON header and NumPy arrays, with no pickle in it.
+
+docs/saving.md describes the format. Every later release must open the files of this one.
+"""
+
+import io
+import json
+import os
+import zipfile
+from collections.abc import Mapping
+from typing import IO, Any
+
+import numpy as np
+
+from .._atomic import replacing
+from .._backend import Backend, is_array, to_numpy
+from .._data.groups import Grouping
+from .._data.schema import Schema
+from .._data.training import Training
+from .._data.variables import Variable
+from .._inference.settings import Settings, is_duration, tau_by_variable
+from .._inference.state import FitState, Interpolation
+from .._inference.surface import Surface
+
+FORMAT = 2
+_SAVED_SETTINGS = ("rule", "kernel", "degree", "robust", "unseen", "scale", "tol", "dtype")
+
+
+def save(state: FitState, path: str | os.PathLike[str]) -> None:
+    with replacing(path) as draft, draft.open("wb") as file:
+        _write(state, file)
+
+
+def to_bytes(state: FitState) -> bytes:
+    buffer = io.BytesIO()
+    _write(state, buffer)
+    return buffer.getvalue()
+
+
+def _write(state: FitState, file: IO[bytes]) -> None:
+    training, settings, schema = state.training, state.settings, state.training.schema
+    arrays = {
+        "x": training.x,
+        "y": training.y,
+        "weights": training.weights,
+        "groups": training.groups,
+        "combinations": schema.grouping.combinations,
+        "usable": training.usable,
+        "robustness": state.robustness,
+    }
+    for index, each in enumerate(state.interpolations):
+        arrays |= {f"surface{index}_{name}": a for name, a in each.surface.arrays().items()}
+    host = {name: to_numpy(array) for name, array in arrays.items() if array is not None}
+    header = {
+        "loclm_xp": FORMAT,
+        "members": sorted(host),
+        "schema": {
+            "variables": [*map(vars, schema.variables)],
+            "constant": [*map(vars, schema.constant)],
+            "by": [*map(vars, schema.grouping.variables)],
+            "named": schema.named,
+            "given_columns": schema.given_columns,
+        },
+        "responses": training.responses,
+        "y_shape": training.y_shape,
+        "is_float32": training.is_float32,
+        "settings": {name: getattr(settings, name) for name in _SAVED_SETTINGS},
+        "size": _saved_bandwidth(settings, schema),
+        "surfaces": [each[1:] for each in state.interpolations],
+    }
+    text = np.frombuffer(json.dumps(header, default=_plain).encode(), np.uint8)
+    np.savez(file, header=text, **host)  # type: ignore[arg-type]
+
+
+def _saved_bandwidth(settings: Settings, schema: Schema) -> Any:
+    """Return the radius parameter as a number, or for tau as [name, number] pairs."""
+    size = settings.bandwidth
+    if not is_duration(size) and not isinstance(size, Mapping | list):
+        return _number(size)
+    taus = zip(schema.variables, tau_by_variable(size, schema), strict=True)
+    return [[variable.key, _number(tau)] for variable, tau in taus]
+
+
+def _number(value: Any) -> float:
+    return float(to_numpy(value) if is_array(value) else value)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    raise TypeError(f"A model with the column name {value!r} cannot be saved. Use text for names.")
+
+
+def read(file: IO[bytes], name: str, backend: Backend, engine: str, progress: bool) -> FitState:
+    header, arrays = _contents(file, name)
+    try:
+        if header["loclm_xp"] == 1:
+            _upgrade_format_1(header, arrays)
+        arrays = {member: arrays[member] for member in header["members"]}
+        saved = header["schema"]
+        variables, constant, by = (
+            tuple(map(_variable, saved[key])) for key in ("variables", "constant", "by")
+        )
+        grouping = Grouping(by, arrays["combinations"])
+        training = Training(
+            Schema(variables, constant, grouping, saved["named"], saved["given_columns"]),
+            arrays["x"],
+            arrays["y"],
+            arrays.get("weights"),
+            arrays.get("groups"),
+            arrays.get("usable"),
+            tuple(header["responses"]),
+            tuple(header["y_shape"]),
+            header["is_float32"],
+        )
+        size, options = header["size"], header["settings"]
+        size = {_key(key): tau for key, tau in size} if isinstance(size, list) else size
+        interpolations = [
+            Interpolation(Surface.from_arrays(arrays, f"surface{index}_"), *entry)
+            for index, entry in enumerate(header["surfaces"])
+        ]
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{name} is a damaged model: {error!r}. Save it again.") from error
+    settings = Settings(bandwidth=size, engine=engine, progress=progress, **options)
+    return FitState.restored(training, settings, arrays.get("robustness"), interpolations, backend)
+
+
+def _upgrade_format_1(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """It had no groups, at most one axis of responses, and one surface for all of them."""
+    responses, rows = arrays["y"].shape
+    header["schema"]["by"], arrays["combinations"] = [], np.empty((0, 1), np.intp)
+    header["y_shape"] = [] if header["y_is_vector"] else [responses]
+    header["surfaces"] = [[0, [*range(responses)], rows]] if "surface_values" in arrays else []
+    for name in [name for name in arrays if name.startswith("surface_")]:
+        arrays[name.replace("surface", "surface0")] = arrays.pop(name)
+    header["members"] = list(arrays)
+
+
+def _contents(file: IO[bytes], name: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    foreign = ValueError(f"{name} is not a loclm_xp model. Models are written by Fit.save.")
+    if file.read(2) != b"PK":
+        raise foreign
+    file.seek(0)
+    try:
+        with np.load(file, allow_pickle=False) as archive:
+            if "header" not in archive:
+                raise foreign
+            header = json.loads(archive["header"].tobytes())
+            if not isinstance(header, dict) or not isinstance(header.get("loclm_xp"), int):
+                raise foreign
+            arrays = dict(archive) if header["loclm_xp"] <= FORMAT else {}
+    except (zipfile.BadZipFile, EOFError, OSError, ValueError, NotImplementedError) as error:
+        if error is foreign:
+            raise
+        raise ValueError(f"{name} is truncated or damaged ({error}). Save it again.") from error
+    if header["loclm_xp"] > FORMAT:
+        raise ValueError(
+            f"{name} has model format {header['loclm_xp']}, but this release reads up to "
+            f"{FORMAT}. Upgrade loclm_xp."
+        )
+    return header, arrays
+
+
+def _variable(fields: Mapping[str, Any]) -> Variable:
+    return Variable(**{**fields, "key": _key(fields["key"]), "levels": tuple(fields["levels"])})
+
+
+def _key(key: Any) -> Any:
+    """JSON turns a tuple, the name of a column under a multi-level header, into a list."""
+    return tuple(key) if isinstance(key, list) else key

@@ -1,0 +1,58 @@
+"""Cells on a line, where the rows that can have weight are a run of the sorted rows."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .._backend import Array
+from .bandwidth import Bandwidth, ranks_needed
+from .cells import Budget, Cells, alike, pieces
+from .space import Space
+
+
+def line_cells(
+    space: Space,
+    bandwidths: Sequence[Bandwidth],
+    queries: Array,
+    ids: Array,
+    budget: Budget,
+    leaf: int,
+) -> Iterator[Cells]:
+    """Yield cells about a neighbourhood wide for one problem's sorted queries `ids` (NumPy)."""
+    layout, column, scale = space.by_leaf(leaf), space.distance_on[0], abs(space.metric[0, 0])
+    rows = space.x_in(layout)[column].ravel()[: space.rows]
+    coords = queries[column].take(ids)
+    ranks = ranks_needed(bandwidths, space.kernel)[:, 0].tolist()
+    if ranks:
+        fences = np.searchsorted(coords, rows[:: 2 * max(ranks[0], 8)])
+    else:
+        reach = max(bandwidth.fixed[0] for bandwidth in bandwidths) / scale
+        strip = np.floor((coords - coords[coords.size // 2]) / (4 * reach))
+        fences = np.flatnonzero(np.diff(strip)) + 1
+    fences = np.unique(np.r_[fences, 0, coords.size])
+    # Runs that are too long are cut into equal parts.
+    parts = -(-np.diff(fences) // budget.cell)
+    fences = np.interp(np.arange(parts.sum() + 1), np.r_[0, parts.cumsum()], fences).astype(int)
+    start, stop = fences[:-1], fences[1:]
+
+    low, high = coords[start], coords[stop - 1]
+    slack = 4 * np.spacing(np.maximum(abs(low), abs(high)))
+    low, high = low - slack, high + slack
+    if ranks:
+        # The run of nearest rows moves up by one where a query passes one of these midpoints.
+        length = ranks[-1] + 1
+        turns = (rows[:-length] + rows[length:]) / 2
+        first = np.minimum(np.searchsorted(turns, low), np.searchsorted(rows, low))
+        last = np.maximum(np.searchsorted(turns, high) + length, np.searchsorted(rows, high))
+    else:
+        first, last = (
+            np.searchsorted(rows, low - reach) - 1,
+            np.searchsorted(rows, high + reach) + 1,
+        )
+    first, last = first.clip(0) // leaf, -(-last.clip(max=space.rows) // leaf)
+
+    for same_size, size in alike(stop - start):
+        for same_width, width in alike((last - first)[same_size]):
+            for part in pieces(same_size[same_width], budget.cells_per_block(size, width * leaf)):
+                leaves = (first[part, None] + np.arange(width)).clip(max=layout.shape[0] - 1)
+                yield Cells.of_runs(ids, start[part], stop[part], size, layout, leaves)

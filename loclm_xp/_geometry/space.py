@@ -1,0 +1,192 @@
+"""Where the rows of some problems lie, how distance is measured, and how the rows are laid out."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._backend import (
+    Array,
+    Namespace,
+    argsort,
+    beside,
+    contract,
+    device_of,
+    gather,
+    indices,
+    namespace,
+    select,
+)
+from .kernels import Kernel
+from .tree import Boxes, spatial_order
+
+SMALLEST_LEAF = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The rows in equal leaves, so that the candidates of a cell are gathered in one step."""
+
+    shape: tuple[int, int]  # (leaves, rows in each)
+    order: Array | None  # which row is in each slot, unless its own; padding repeats a row
+    padding: Array | None  # of that shape: true where there is no row
+
+    def arranged(self, array: Array) -> Array:
+        """Return values (k, B, N) of the rows as (k, leaves, leaf)."""
+        if self.order is None:
+            return array
+        return gather(namespace(array).reshape(array, (array.shape[0], -1)), self.order)
+
+    def row_numbers(self, leaves: Array | None, like: Array) -> Array:
+        """Return which row (C, N) each candidate is, in leaves (C, K) or in the only leaf."""
+        xp, order = namespace(like), self.order
+        if order is None:
+            order = xp.arange(self.shape[0] * self.shape[1], device=device_of(like))
+            order = xp.reshape(order, self.shape)
+        if leaves is None:
+            return order
+        return xp.reshape(gather(order, leaves, axis=0), (leaves.shape[0], -1))
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """The rows of B problems, each padded to N by repeating its last. Row b * N + i is x[:, b, i].
+
+    x is neither centred nor scaled, except by powers of two. Differences are taken first and
+    scaled afterwards, which keeps ties exact and large offsets harmless.
+    """
+
+    x: Array  # (d, B, N)
+    sizes: np.ndarray  # (B,): the rows that each problem really has
+    factor_of: tuple[int | None, ...]  # for each column, the factor that it is a dummy of
+    distance_on: tuple[int, ...]
+    metric: Array  # (len(distance_on), B): what a difference is multiplied by
+    kernel: Kernel
+    _made: dict[Any, Any] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def xp(self) -> Namespace:
+        return namespace(self.x)
+
+    @property
+    def problems(self) -> int:
+        return int(self.x.shape[1])
+
+    @property
+    def rows(self) -> int:
+        """N, the rows of the largest problem."""
+        return int(self.x.shape[2])
+
+    @cached_property
+    def numeric(self) -> Array:
+        """(d, 1, 1): 1 for a numeric column and 0 for a dummy."""
+        flags = [[[float(factor is None)]] for factor in self.factor_of]
+        return self.xp.asarray(flags, dtype=self.x.dtype, device=device_of(self.x))
+
+    @cached_property
+    def padding(self) -> Array | None:
+        """(B, N): true where there is no row."""
+        return padding_of(self.sizes, self.x)
+
+    def coords(self, x: Array, problems: np.ndarray | None = None) -> Array:
+        """Return coordinates in which distance is Euclidean, for x (d, C, ...) in problems (C,).
+
+        Without `problems`, axis 1 runs over all of them, or there is only one.
+        """
+        metric = self.metric if problems is None else of_problems(self.metric, problems)
+        metric = self.xp.reshape(metric, (*metric.shape, *(1,) * (x.ndim - 2)))
+        return select(x, self.distance_on) * metric
+
+    def real(self, rows: Array) -> Array:
+        """Return row numbers (B, N) as one list, less the padding at the end of each problem."""
+        return self.xp.reshape(rows, (-1,)) if self.padding is None else rows[~self.padding]
+
+    @property
+    def is_ordered(self) -> bool:
+        return "spatial_order" in vars(self)
+
+    @cached_property
+    def spatial_order(self) -> Array:
+        """(B, N): each problem's rows, near ones together. With B over 1, only for a line."""
+        if self.problems == 1:
+            return spatial_order(self.coords(self.x[:, 0, :]), SMALLEST_LEAF)[None, :]
+        return self._sorted_by(self.x[self.distance_on[0], ...])
+
+    def by_problem(self, on_line: bool = False) -> Layout:
+        """Return a leaf for each problem: sorted, or by level so that dummies are zero in runs."""
+        if ("problems", on_line) not in self._made:
+            order = self.spatial_order if on_line else self._level_order()
+            self._made["problems", on_line] = Layout(self.x.shape[1:], order, self.padding)
+        layout: Layout = self._made["problems", on_line]
+        return layout
+
+    def by_leaf(self, leaf: int) -> Layout:
+        """Return one problem's rows in spatial order and leaves of `leaf`, then one of padding."""
+        if ("leaves", leaf) not in self._made:
+            xp, order, shape = self.xp, self.spatial_order[0, :], (-(-self.rows // leaf) + 1, leaf)
+            spare = xp.broadcast_to(order[-1:], (shape[0] * leaf - self.rows,))
+            padding = xp.zeros(shape[0] * leaf, dtype=xp.bool, device=device_of(order))
+            padding[self.rows :] = True
+            parts = (xp.reshape(part, shape) for part in (xp.concat([order, spare]), padding))
+            self._made["leaves", leaf] = Layout(shape, *parts)
+        layout: Layout = self._made["leaves", leaf]
+        return layout
+
+    def x_in(self, layout: Layout) -> Array:
+        if layout not in self._made:
+            self._made[layout] = layout.arranged(self.x)
+        return self._made[layout]
+
+    def tree(self, leaf: int) -> list[Boxes]:
+        """Return the boxes over the leaves of `by_leaf`, from the finest to a single one."""
+        if ("tree", leaf) not in self._made:
+            x = self.x_in(self.by_leaf(leaf))[:, :-1, :]
+            coords = self.coords(self.xp.reshape(x, (x.shape[0], -1)))
+            self._made["tree", leaf] = Boxes.pyramid(coords, coords, leaf)
+        tree: list[Boxes] = self._made["tree", leaf]
+        return tree
+
+    def _level_order(self) -> Array | None:
+        if all(factor is None for factor in self.factor_of):
+            return None
+        codes = beside(combination_codes(self.factor_of), self.x)
+        return self._sorted_by(contract(codes[:, None, None], self.x))
+
+    def _sorted_by(self, keys: Array) -> Array:
+        xp = self.xp
+        keys = keys if self.padding is None else xp.where(self.padding, xp.inf, keys)
+        starts = xp.arange(self.problems, device=device_of(keys)) * self.rows
+        return argsort(keys) + starts[:, None]
+
+
+def combination_codes(factor_of: tuple[int | None, ...]) -> np.ndarray:
+    """Return (d,) what to multiply a design by to number its combinations of levels."""
+    codes, radix = np.zeros(len(factor_of)), 1.0
+    for factor in sorted({factor for factor in factor_of if factor is not None}):
+        dummies = [column for column, owner in enumerate(factor_of) if owner == factor]
+        codes[dummies] = radix * np.arange(1, len(dummies) + 1)
+        radix = min(radix * (len(dummies) + 1), 2.0**64)  # far beyond telling them apart
+    return codes
+
+
+def padding_of(sizes: np.ndarray, like: Array) -> Array | None:
+    """Return (B, N) where problems of these sizes have no row, or None if all are full."""
+    rows = like.shape[-1]
+    if sizes.min() == rows:
+        return None
+    return namespace(like).arange(rows, device=device_of(like)) >= indices(sizes, like)[:, None]
+
+
+def of_problems(values: Array, problems: np.ndarray) -> Array:
+    """Return values (..., B) for each of some problems. One problem's are left to broadcast."""
+    return values if values.shape[-1] == 1 else gather(values, indices(problems, values))
+
+
+def push_away(coords: Array, padding: Array | None) -> Array:
+    """Move padding in coordinates (d, C, N) farther off than any row, in place."""
+    if padding is not None:
+        xp = namespace(coords)
+        far = float(xp.finfo(coords.dtype).max) ** 0.5 / 16
+        coords[0, ...] = xp.where(padding, far, coords[0, ...])
+    return coords

@@ -1,0 +1,73 @@
+"""The columns that each problem of a stack would have in a call of its own."""
+
+from dataclasses import dataclass
+from itertools import accumulate, pairwise, starmap
+from typing import Self
+
+import numpy as np
+
+from .._backend import Array, host_view, indices, namespace, to_numpy
+from .._data.schema import Schema
+from .._data.variables import Variable
+from .._geometry.space import of_problems
+
+_NO_COLUMN = Variable(None, 0, "number", in_distance=False, in_model=False)
+
+
+@dataclass(frozen=True, eq=False)
+class OwnColumns:
+    """A problem has no constant column, and no dummy for its first level or for one that it lacks.
+
+    The stack has as many columns for each variable as any of its problems needs. Those that a
+    problem does not need are zero.
+    """
+
+    owners: list[Variable]  # of the stack's columns
+    source: np.ndarray | None  # (columns, B): which design column each is, or -1; None if its own
+    present: np.ndarray  # (columns, B)
+    varies: np.ndarray  # (variables, B)
+    seen: dict[int, np.ndarray]  # (B, levels) for each factor, by its place among the variables
+
+    @classmethod
+    def find(cls, schema: Schema, x: Array, low: np.ndarray, high: np.ndarray) -> Self:
+        """Take the design (d, B, N), and the least and greatest (d, B) of each column."""
+        xp, needed, seen = namespace(host_view(x)), high > low, {}
+        runs = [*starmap(slice, pairwise(accumulate([0, *(v.width for v in schema.variables)])))]
+        for index, (variable, run) in enumerate(zip(schema.variables, runs, strict=True)):
+            if variable.levels:
+                first = xp.min(xp.sum(host_view(x)[run, ...], axis=0), axis=1) == 0
+                seen[index] = np.c_[to_numpy(first), high[run].T > 0]
+                needed[run] = (seen[index] & (seen[index].cumsum(axis=1) > 1)).T[1:]
+        if runs and needed.all():
+            return cls(schema.owners, None, needed, np.ones((len(runs), x.shape[1]), bool), seen)
+        owners, parts = [], []
+        for variable, run in zip(schema.variables, runs, strict=True):
+            order = np.argsort(~needed[run], axis=0, kind="stable")[: needed[run].sum(axis=0).max()]
+            parts.append(np.where(np.take_along_axis(needed[run], order, 0), run.start + order, -1))
+            owners += [variable] * len(order)
+        source = np.concatenate(parts) if owners else np.full((1, x.shape[1]), -1)
+        varies = np.array([needed[run].any(axis=0) for run in runs]).reshape(-1, x.shape[1])
+        return cls(owners or [_NO_COLUMN], source, source >= 0, varies, seen)
+
+    def from_design(self, design: Array, problems: np.ndarray | None = None) -> Array:
+        """Return the stack's columns from a design (d, B, N), or (d, q) in the problems (q,)."""
+        if self.source is None:
+            return design
+        source = self.source[..., None] if problems is None else of_problems(self.source, problems)
+        return _rows_or(0.0, design, source)
+
+    def to_design(self, values: Array, columns: int, problems: np.ndarray) -> Array:
+        """Return values (the stack's columns, t, q) by design column: NaN where there is none."""
+        if self.source is None:
+            return values
+        slots = np.full((columns + 1, self.source.shape[1]), -1)
+        np.put_along_axis(slots, self.source, np.arange(len(self.source))[:, None], axis=0)
+        return _rows_or(np.nan, values, of_problems(slots[:-1], problems)[:, None, :])
+
+
+def _rows_or(fill: float, values: Array, rows: np.ndarray) -> Array:
+    """Return values[rows] element by element, and `fill` where a row is -1."""
+    xp, shape = namespace(values), values.shape[1:]
+    blank = xp.full((1, *shape), fill, dtype=values.dtype, device=values.device)
+    rows = xp.broadcast_to(indices(rows + 1, values), (len(rows), *shape))
+    return xp.take_along_axis(xp.concat([blank, values]), rows, axis=0)

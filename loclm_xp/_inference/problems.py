@@ -1,0 +1,156 @@
+"""Dividing the data into problems, and the problems into stacks.
+
+A problem is what a separate call would fit: the rows of one group that some responses all have.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._backend import Array, gather, indices, is_numpy, namespace, on_gpu, stable_order, to_numpy
+from .._data.training import Training
+from .._geometry.cells import alike, pieces
+from .._messages import progress_bar
+from .._run.threads import map_blocks, thread_limit
+
+Result = TypeVar("Result")
+
+_ALONE_ABOVE = 8192  # rows: a larger problem could repay searching for its neighbours
+_SPARE_ROWS = 4096  # of padding, that cost less than another stack would
+_LIGHT = 1 << 31  # multiply-adds that one thread is done with in a moment
+
+
+@dataclass(frozen=True, eq=False)
+class Members:
+    """Which of the training data the B problems of a stack are made of."""
+
+    groups: np.ndarray  # (B,)
+    responses: np.ndarray  # (t, B)
+    sizes: np.ndarray  # (B,)
+    starts: np.ndarray  # (B,): where each one's rows start in `listed`
+    listed: np.ndarray | None  # rows, problem by problem; None for one problem that has them all
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """(B, N): the training rows, padded by repeating the last."""
+        places = np.minimum(np.arange(self.sizes.max()), self.sizes[:, None] - 1)
+        places += self.starts[:, None]
+        return places if self.listed is None else self.listed.take(places)
+
+    def only(self, problems: np.ndarray) -> "Members":
+        groups, sizes, starts = (a[problems] for a in (self.groups, self.sizes, self.starts))
+        return Members(groups, self.responses[:, problems], sizes, starts, self.listed)
+
+    def take(self, values: Array) -> Array:
+        """Return (k, B, N) from values (k, n) of the training rows."""
+        if self.listed is None:
+            return values[:, None, :]
+        return gather(values, indices(self.rows, values))
+
+    def take_responses(self, values: Array) -> Array:
+        """Return (t, B, N) from values of every response at the training rows."""
+        if self.responses.shape[0] == values.shape[0]:
+            return self.take(values)
+        places = self.responses[:, :, None] * values.shape[1] + self.rows
+        return gather(namespace(values).reshape(values, (-1,)), indices(places, values))
+
+
+def stacks_of(training: Training, each_response: bool, alone_above: int | None) -> list[Members]:
+    """Return the problems that have a row with weight, in stacks of about one size.
+
+    With `each_response`, no responses share a problem. Problems of over `alone_above` rows get a
+    stack each.
+    """
+    (responses, rows), columns = training.y.shape, training.x.shape[0]
+    if training.groups is None and training.gaps is None and (responses == 1 or not each_response):
+        first = np.zeros(1, np.intp)
+        return [Members(first, np.arange(responses)[:, None], first + rows, first, None)]
+    if alone_above is None:
+        alone_above = _ALONE_ABOVE * (16 if on_gpu(training.x) else 1)
+    stacks: list[Members] = []
+    for problems in _problems(training, each_response):
+        width = columns + len(problems.responses)
+        # NumPy's stacks go to different threads, and should fit in cache.
+        most = min(1 << 16, (1 << 21) // width) if is_numpy(training.x) else (1 << 25) // width
+        large = problems.sizes > alone_above
+        parts = list(np.flatnonzero(large)[:, None])
+        for chosen, size in alike(problems.sizes, ~large, 1.2, _SPARE_ROWS):
+            parts += pieces(chosen, most // size)
+        stacks += map(problems.only, parts)
+    return stacks
+
+
+def _problems(training: Training, each_response: bool) -> Iterator[Members]:
+    """Yield all the problems, those with as many responses together."""
+    count = training.y.shape[0]
+    owners = np.zeros(training.rows, np.intp) if training.groups is None else training.groups
+    order, lengths = stable_order(owners), np.bincount(owners)
+    groups = np.flatnonzero(lengths)
+    lengths = lengths[groups]
+    firsts, shape = lengths.cumsum() - lengths, (count, groups.size)
+    present = None if training.gaps is None else ~training.gaps.take(order, axis=1)
+
+    def totals(values: np.ndarray, dtype: Any) -> np.ndarray:
+        return np.broadcast_to(np.add.reduceat(values, firsts, axis=-1, dtype=dtype), shape)
+
+    # Each (response, group) has a leader: the first response with the same rows in that group.
+    own = np.arange(count * groups.size).reshape(shape)
+    leader = own if each_response else np.broadcast_to(own[0], shape)
+    if present is not None and not each_response:
+        # Sums of random 64-bit numbers tell sets of rows apart.
+        marks = np.random.default_rng(0).integers(1 << 63, size=order.size, dtype=np.uint64)
+        _, first, kind = np.unique(totals(present * marks, np.uint64), True, True)
+        leader = first[kind].reshape(shape)
+    sizes = np.broadcast_to(lengths, shape) if present is None else totals(present, np.intp)
+    weighted = sizes
+    if training.weights is not None:
+        positive = to_numpy(training.weights)[order] > 0
+        weighted = totals(positive if present is None else positive & present, np.intp)
+    leads = (leader == own) & (weighted > 0)
+
+    group = np.nonzero(leads)[1]
+    sizes, starts, listed = sizes[leads], firsts[group], order
+    if present is not None:
+        wanted = present & leads.repeat(lengths, axis=1)
+        starts, listed = sizes.cumsum() - sizes, np.broadcast_to(order, wanted.shape)[wanted]
+    followers = stable_order(leader.ravel()) // groups.size
+    widths = np.bincount(leader.ravel(), minlength=own.size)
+    places, widths = (widths.cumsum() - widths)[leads.ravel()], widths[leads.ravel()]
+    for width in np.unique(widths):
+        some = widths == width
+        responses = followers[places[some] + np.arange(width)[:, None]]
+        yield Members(groups[group[some]], responses, sizes[some], starts[some], listed)
+
+
+def for_each_stack(
+    work: Callable[[int], Result],
+    stacks: Sequence[Members],
+    training: Training,
+    progress: bool,
+    queries: Sequence[int] | None = None,
+) -> list[Result]:
+    """Return `work(i)` for each stack, which has so many queries: by default, its rows.
+
+    Light stacks run side by side. Heavy ones take turns, and spread their blocks over the threads.
+    """
+    if len(stacks) == 1:
+        return [work(0)]
+    counts = queries or [int(members.sizes.sum()) for members in stacks]
+    light: list[int] = []
+    heavy: list[int] = []
+    columns = training.x.shape[0] + 1
+    for index, members in enumerate(stacks):
+        per_pair = 20 + columns * (columns // 2 + len(members.responses))
+        is_light = counts[index] * int(members.sizes.max()) * per_pair < _LIGHT
+        (light if is_light and is_numpy(training.x) else heavy).append(index)
+    results: dict[int, Result] = {}
+    with progress_bar(sum(counts), progress) as advance:
+        for some, threads in ((light, thread_limit()), (heavy, 1)):
+            for index, result in zip(some, map_blocks(work, some, threads), strict=True):
+                results[index] = result
+                if advance:
+                    advance(counts[index])
+    return [results[index] for index in range(len(stacks))]

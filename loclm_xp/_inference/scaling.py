@@ -1,0 +1,115 @@
+"""The rows of a stack in the units that the core works in. Each problem has its own."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from .._backend import Array, beside, host_view, namespace, to_numpy, untracked
+from .._data.training import Training
+from .._geometry.space import of_problems, padding_of
+from .._local.terms import Terms
+from .columns import OwnColumns
+from .problems import Members
+
+
+@dataclass(frozen=True, eq=False)
+class ScaledRows:
+    """x over a power of two, y standardised, and weights of mean 1. Tensors keep their graph."""
+
+    members: Members
+    columns: OwnColumns
+    terms: Terms
+    x: Array  # (d, B, N)
+    unit: Array  # (d, B)
+    y: Array  # (t, B, N)
+    y_center: Array  # (t, B)
+    y_scale: Array  # (t, B)
+    weights: Array  # (B, N), and 0 for padding
+    weight_unit: Array  # (B,)
+
+    @classmethod
+    def of(cls, training: Training, members: Members, degree: int) -> Self:
+        xp, x, sizes = training.backend.xp, members.take(training.x), members.sizes
+        low, high = range_of(x)
+        columns = OwnColumns.find(training.schema, x, low, high)
+        unit = beside(unit_of(*(columns.from_design(end[..., None]) for end in (low, high))), x)
+        y = members.take_responses(training.y)
+        y_unit = beside(unit_of(*range_of(y)), y)
+        y = y / y_unit[..., None]
+        center, scale = center_and_scale(untracked(y), sizes)
+
+        padding, weight_unit = padding_of(sizes, y), xp.ones_like(center[0, :])
+        if training.weights is None:
+            weights = xp.ones_like(y[0, ...]) if padding is None else xp.astype(~padding, y.dtype)
+        else:
+            weights = members.take(training.weights[None, :])[0, ...]
+            weights = weights if padding is None else xp.where(padding, 0.0, weights)
+            largest = xp.max(untracked(weights), axis=1)
+            shares = xp.sum(untracked(weights) / largest[:, None], axis=1)
+            weight_unit = shares / beside(sizes, y) * largest
+            weights = weights / weight_unit[:, None]
+
+        factor_of = tuple(v.position if v.levels else None for v in columns.owners)
+        in_model = tuple(j for j, variable in enumerate(columns.owners) if variable.in_model)
+        return cls(
+            members,
+            columns,
+            Terms.polynomial(in_model, int(degree), factor_of),
+            columns.from_design(x) / unit,
+            unit[..., 0],
+            (y - center[..., None]) / scale[..., None],
+            center * y_unit,
+            scale * y_unit,
+            weights,
+            weight_unit,
+        )
+
+    @cached_property
+    def distance_on(self) -> tuple[int, ...]:
+        return tuple(j for j, variable in enumerate(self.columns.owners) if variable.in_distance)
+
+    @cached_property
+    def present_terms(self) -> np.ndarray:
+        """(P, B): the terms that each problem has the columns for."""
+        return np.asarray(self.terms.at(self.columns.present))
+
+    @property
+    def numeric(self) -> Array:
+        """(d, 1): whether a column is not a dummy."""
+        return beside(np.array([[factor is None] for factor in self.terms.factor_of]), self.x)
+
+    def least_span(self) -> np.ndarray:
+        """(B,): the span that covers one row more than there are coefficients."""
+        return np.asarray((self.present_terms.sum(axis=0) + 1) / self.members.sizes)
+
+    def queries(self, design: Array, problems: np.ndarray) -> Array:
+        """Return a design (d, q) in some problems as the core takes it."""
+        return self.columns.from_design(design, problems) / of_problems(self.unit, problems)
+
+    def in_y_units(self, values: Array, problems: np.ndarray) -> Array:
+        scale, center = (of_problems(each, problems) for each in (self.y_scale, self.y_center))
+        return values * scale + center
+
+
+def center_and_scale(values: Array, sizes: np.ndarray) -> tuple[Array, Array]:
+    """Return the mean and the standard deviation (k, B) of values (k, B, N); 1 for a constant."""
+    xp, last = namespace(values), values[..., -1:]
+    shifted = values - last  # which makes padding zero, and the mean of a constant exact
+    mean = xp.sum(shifted, axis=2) / beside(sizes, values)
+    deviations, padding = shifted - mean[..., None], padding_of(sizes, values)
+    deviations = deviations if padding is None else xp.where(padding, 0.0, deviations)
+    variance = xp.sum(deviations**2, axis=2) / beside(np.maximum(sizes - 1, 1), values)
+    return last[..., 0] + mean, xp.sqrt(xp.where(variance > 0, variance, 1.0))
+
+
+def range_of(values: Array) -> tuple[np.ndarray, np.ndarray]:
+    values = host_view(values)
+    xp = namespace(values)
+    return to_numpy(xp.min(values, axis=2)), to_numpy(xp.max(values, axis=2))
+
+
+def unit_of(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Return a power of two near each range. Dividing by it is exact."""
+    return np.asarray(np.ldexp(np.ones_like(low), np.frexp(high / 2 - low / 2)[1]))

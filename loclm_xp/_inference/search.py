@@ -1,0 +1,123 @@
+"""Choosing the bandwidth: one value for all the problems of a fit."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._backend import to_numpy
+from .._data.training import Training
+from .criteria import Totals
+from .problems import for_each_stack
+from .robust import made_robust
+from .settings import Settings
+from .smoother import Smoother
+from .stack_fit import StackFit
+from .state import FitState, smoothers_of
+
+_COARSE, _FINE = 12, 6  # values tried over the whole range, then around the best of those
+_TOGETHER = 16  # values whose fits are held at once
+
+
+class BandwidthSearch:
+    """Scores values of the radius parameter, holding on to the best fit only."""
+
+    def __init__(self, training: Training, settings: Settings, criterion: str) -> None:
+        self._training, self._settings, self._criterion = training, settings, criterion
+        self._smoothers = smoothers_of(training, settings)
+        self._best: FitState | None = None
+        self.scores: dict[Any, float] = {}
+
+    def compare(self, values: list[Any]) -> None:
+        values = [value for value in dict.fromkeys(values) if value not in self.scores]
+        step = 1 if self._settings.robust or self._settings.rule == "tau" else _TOGETHER
+        for start in range(0, len(values), step):
+            for value, score, stacks in self._scored(values[start : start + step]):
+                self.scores[value], best = score, self._best and self._best.settings.bandwidth
+                # Of two that tie, the smoother fit is the safer one.
+                if not best or (score, best) < (self.scores[best], value):
+                    settings = replace(self._settings, bandwidth=value)
+                    self._best = FitState(self._training, settings, stacks)
+
+    def search(self) -> None:
+        """Score a wide geometric grid of values, then a finer one around the best."""
+        rule, (low, high) = self._settings.rule, self._range()
+
+        def tidy(values: np.ndarray) -> list[Any]:
+            if rule == "neighbors":
+                return [round(value) for value in values.tolist()]
+            return [float(f"{value:.3g}") for value in values]
+
+        grid = np.geomspace(low, high, _COARSE)
+        self.compare(tidy(grid) + ([2.0, math.inf] if rule == "span" else []))
+        assert self._best is not None
+        best, step = self._best.settings.bandwidth, grid[1] / grid[0]
+        if best <= tidy(grid)[-1]:
+            self.compare(
+                tidy(np.geomspace(best / step, best * step, _FINE + 3)[1:-1].clip(low, high))
+            )
+        self.scores = dict(sorted(self.scores.items()))
+
+    def best(self) -> FitState:
+        assert self._best is not None
+        return self._best.with_surfaces()
+
+    def _scored(self, values: list[Any]) -> Iterator[tuple[Any, float, list[StackFit]]]:
+        def work(index: int) -> list[tuple[StackFit, Totals]]:
+            fits = self._fits(self._smoothers[index], values)
+            return [(fit, Totals.of(fit, self._criterion)) for fit in fits]
+
+        members = [smoother.rows.members for smoother in self._smoothers]
+        found = for_each_stack(work, members, self._training, self._settings.progress)
+        for value, stacks in zip(values, zip(*found, strict=True), strict=True):
+            yield value, self._pooled(stacks), [fit for fit, _ in stacks]
+
+    def _fits(self, smoother: Smoother, values: list[Any]) -> list[StackFit]:
+        if self._settings.rule == "tau":  # it is part of the metric
+            settings = replace(smoother.settings, bandwidth=values[0])
+            smoother = Smoother.of(smoother.rows, self._training.schema, settings)
+        if len(values) == 1:
+            return [made_robust(smoother, values[0])]
+        bandwidths = [*map(smoother.bandwidth, values)]  # which share the distances
+        answers = smoother.estimate(smoother.at_rows(*bandwidths))
+        return [StackFit(smoother, b, known=a) for b, a in zip(bandwidths, answers, strict=True)]
+
+    def _pooled(self, stacks: tuple[tuple[StackFit, Totals], ...]) -> float:
+        """Return the criterion of all groups as one smoother, averaged over the responses.
+
+        Each counts in units of its own sd(y), so that none drowns the others.
+        """
+        count = len(self._training.responses)
+        pooled, scale = np.zeros((4, count)), np.ones(count)
+        for fit, totals in stacks:
+            responses, counted = fit.rows.members.responses, ~np.isnan(totals.squares)
+            pooled += [np.bincount(responses[counted], part[counted], count) for part in totals]
+            if not self._training.schema.grouping and (count == 1 or self._criterion == "aicc"):
+                scale[responses] = to_numpy(fit.rows.y_scale)
+        scores = Totals(*pooled).score(self._criterion, scale)[pooled[1] > 0]
+        return float(scores.mean()) if scores.size else math.inf
+
+    def _range(self) -> tuple[float, float]:
+        """Return the radius parameter for a few rows per coefficient, and for all the rows."""
+        sizes = np.concatenate([smoother.space.sizes for smoother in self._smoothers])
+        ordered = np.sort(sizes)  # the problem that holds the median row is the typical one
+        rows = int(ordered[ordered.cumsum().searchsorted(ordered.sum() / 2)])
+        scaled = next(each.rows for each in self._smoothers if rows in each.space.sizes)
+        problem = int(np.argmax(scaled.members.sizes == rows))
+        fewest = min(2 * int(scaled.present_terms[:, problem].sum()) + 2, rows)
+        if self._settings.rule != "tau":
+            return (fewest / rows, 1.0) if self._settings.rule == "span" else (fewest, sizes.max())
+        owners, present = scaled.columns.owners, scaled.columns.present[:, problem]
+        numeric = [j for j in scaled.distance_on if present[j] and not owners[j].levels]
+        if not numeric:
+            return 1.0, 1.0
+        x = to_numpy(scaled.x[:, problem, :rows] * scaled.unit[:, problem, None])[numeric]
+        near, far = [], []
+        for probe in x[:, :: max(1, rows // 16)].T:
+            distances = np.linalg.norm(x - probe[:, None], axis=0)
+            distances = np.sort(distances[distances > 0])
+            near.append(distances[:fewest][-1])
+            far.append(distances[-1])
+        return float(np.median(near)) / 3, 2 * float(np.median(far))

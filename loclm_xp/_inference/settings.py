@@ -1,0 +1,189 @@
+"""The options of a fit that are not about its data, checked once."""
+
+import datetime as dt
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from .._backend import Array, is_array, to_numpy
+from .._data.schema import Schema
+from .._data.variables import Variable
+from .._geometry.kernels import KERNELS
+from .._messages import listing
+from .._moments.engines import NAMES as ENGINES
+
+RADIUS_RULES = ("span", "neighbors", "tau")
+
+
+@dataclass(frozen=True)
+class Settings:
+    rule: str  # which of RADIUS_RULES
+    bandwidth: Any  # its value
+    kernel: str
+    degree: int = 1
+    robust: int = 0
+    unseen: str = "error"
+    scale: bool = True
+    tol: float | None = None
+    dtype: str | None = None
+    engine: str = "auto"
+    progress: bool = False
+    stretch: Array | None = None  # how much each column of x counts in the distance, once scaled
+
+    @classmethod
+    def from_options(
+        cls,
+        span: Any = None,
+        neighbors: Any = None,
+        tau: Any = None,
+        kernel: str | None = None,
+        dtype: Any = None,
+        **options: Any,
+    ) -> Self:
+        """Check the options of `loclm`."""
+        unknown = options.keys() - ({field.name for field in fields(cls)[3:]} - {"stretch"})
+        if unknown:
+            raise TypeError(f"loclm has no option {min(unknown)!r}.")
+        rule, bandwidth = radius_rule(span, neighbors, tau)
+        kernel = kernel or ("gaussian" if rule == "tau" else "tricube")
+        return cls(rule, _own_copy(bandwidth), kernel, dtype=_dtype_name(dtype), **options)
+
+    @property
+    def is_auto(self) -> bool:
+        return isinstance(self.bandwidth, str) and self.bandwidth == "auto"
+
+    @property
+    def standardises(self) -> bool:
+        return bool(self.scale) and self.rule != "tau"
+
+    def __post_init__(self) -> None:
+        _one_of("kernel", self.kernel, tuple(KERNELS))
+        _one_of("degree", self.degree, (0, 1, 2))
+        _one_of("unseen", self.unseen, ("error", "nan"))
+        _one_of("scale", self.scale, (True, False))
+        _one_of("dtype", self.dtype, (None, "float32", "float64"))
+        _one_of("engine", self.engine, ENGINES)
+        if isinstance(self.robust, bool) or not _is_whole(self.robust) or self.robust < 0:
+            raise ValueError(
+                f"robust is the number of reweighting passes, such as 3, not {self.robust!r}."
+            )
+        if self.tol is not None:
+            _positive("tol", self.tol)
+        if self.is_auto:
+            return
+        if self.rule == "tau":
+            for value in each_value(self.bandwidth):
+                _positive("tau", _days(value) if is_duration(value) else value)
+        elif _positive(self.rule, self.bandwidth) % 1 != 0 and self.rule == "neighbors":
+            raise ValueError(
+                f"neighbors must be a whole number, not {self.bandwidth!r}. For a share, use span."
+            )
+
+
+def radius_rule(span: Any, neighbors: Any, tau: Any) -> tuple[str, Any]:
+    """Return which of the three was given, and its value."""
+    values = dict(zip(RADIUS_RULES, (span, neighbors, tau), strict=True))
+    given = [(rule, value) for rule, value in values.items() if value is not None]
+    if len(given) > 1:
+        names = " and ".join(rule for rule, _ in given)
+        raise ValueError(f"{names} each set the radius. Pass only one of them.")
+    return given[0] if given else ("span", 0.75)
+
+
+def _own_copy(bandwidth: Any) -> Any:
+    """Return a radius parameter that the caller can no longer change. A tensor keeps its graph."""
+    if isinstance(bandwidth, Mapping) or hasattr(bandwidth, "to_dict"):
+        return {key: _own_copy(value) for key, value in bandwidth.items()}
+    if _is_sequence(bandwidth):
+        values = [_own_copy(value) for value in bandwidth]
+        return values[0] if is_array(bandwidth) and len(values) == 1 else values
+    return (
+        bandwidth * 1
+        if is_array(bandwidth) and not isinstance(bandwidth, np.generic)
+        else bandwidth
+    )
+
+
+def _dtype_name(dtype: Any) -> str | None:
+    """Return "float32" for that word and for any library's dtype of that name."""
+    if dtype is None:
+        return None
+    return (np.dtype(dtype).name if isinstance(dtype, type) else str(dtype)).rpartition(".")[2]
+
+
+def tau_by_variable(tau: Any, schema: Schema) -> list[float | Array]:
+    """Return tau for each variable, in its own units. A tensor stays one."""
+    everything = sorted(schema.variables + schema.constant, key=lambda variable: variable.position)
+    keys = [variable.key for variable in everything]
+    if isinstance(tau, list):
+        if len(tau) != len(keys):
+            raise ValueError(f"tau has {len(tau)} values, but x has the columns {listing(keys)}.")
+        tau = dict(zip(keys, tau, strict=True))
+    if not isinstance(tau, Mapping):
+        tau = {variable.key: tau for variable in everything if variable.kind != "factor"}
+    unknown = [key for key in tau if key not in keys]
+    if unknown:
+        raise ValueError(f"tau names {listing(unknown)}, but the regressors are {listing(keys)}.")
+    return [_tau_of(variable, tau) for variable in schema.variables]
+
+
+def _tau_of(variable: Variable, tau: Mapping[Any, Any]) -> float | Array:
+    if not variable.in_distance or (variable.kind == "factor" and variable.key not in tau):
+        return 1.0
+    if variable.key not in tau:
+        raise ValueError(f"tau has no value for the numeric column {variable.key!r}. Add one.")
+    value = tau[variable.key]
+    if not is_duration(value):
+        return value if is_array(value) and not isinstance(value, np.generic) else float(value)
+    if variable.kind in ("number", "factor"):
+        raise ValueError(
+            f"tau is a duration, but column {variable.key!r} holds no dates. "
+            "Pass a mapping from each column's name to its tau."
+        )
+    return _days(value)
+
+
+def each_value(tau: Any) -> list[Any]:
+    if isinstance(tau, Mapping):
+        return list(tau.values())
+    return list(tau) if _is_sequence(tau) else [tau]
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple) or (is_array(value) and value.ndim > 0)
+
+
+def is_duration(value: Any) -> bool:
+    return isinstance(value, dt.timedelta | np.timedelta64)
+
+
+def _days(duration: Any) -> float:
+    if isinstance(duration, np.timedelta64) and np.datetime_data(duration.dtype)[0] in ("M", "Y"):
+        raise ValueError(f"tau={duration} has no fixed length. Give it in days.")
+    return float(
+        duration
+        / (dt.timedelta(1) if isinstance(duration, dt.timedelta) else np.timedelta64(1, "D"))
+    )
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, int | np.integer)
+
+
+def _positive(name: str, value: Any) -> float:
+    number = to_numpy(value).item() if is_array(value) and value.ndim == 0 else value
+    if isinstance(number, bool) or not isinstance(number, Real):
+        hint = " To compare several values, use tune()." if _is_sequence(value) else ""
+        raise TypeError(f"{name} must be a positive number, not {value!r}.{hint}")
+    if math.isnan(number) or number <= 0:
+        raise ValueError(f"{name} must be a positive number, not {number!r}.")
+    return float(number)
+
+
+def _one_of(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    if (is_array(value) and value.ndim) or value not in choices:
+        raise ValueError(f"{name} must be one of {listing(choices)}, not {value!r}.")

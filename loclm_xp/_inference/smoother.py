@@ -1,0 +1,186 @@
+"""The bridge from a backend's arrays, which may be in an autograd graph, to the core's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from .._backend import (
+    Array,
+    Backend,
+    backend_of,
+    beside,
+    gather,
+    host_view,
+    indices,
+    needs_gradient,
+    select,
+    untracked,
+)
+from .._data.schema import Schema
+from .._geometry.bandwidth import Bandwidth
+from .._geometry.kernels import KERNELS
+from .._geometry.space import Space
+from .._local.dependence import Dependence
+from .._local.request import Estimates, Request
+from .._local.stack import Stack
+from .._messages import progress_bar
+from .._moments.engines import check_engine
+from .._run.backward import Gradients, gradients
+from .._run.driver import Answer, Execution, evaluate
+from .scaling import ScaledRows, center_and_scale
+from .settings import Settings, tau_by_variable
+
+
+@dataclass(frozen=True, eq=False)
+class Smoother:
+    """Local fits to the rows of a stack under one metric and one set of weights."""
+
+    rows: ScaledRows
+    settings: Settings
+    metric: Array  # as in `space`, but the backend's
+    space: Space
+    robustness: Array | None = None  # (B, N)
+
+    @classmethod
+    def of(cls, rows: ScaledRows, schema: Schema, settings: Settings) -> Self:
+        distance_on = rows.distance_on or (0,)  # with none, the radius is infinite
+        metric = select(_metric(rows, schema, settings), distance_on)
+        x, sizes, kernel = _for_core(rows.x, settings), rows.members.sizes, KERNELS[settings.kernel]
+        check_engine(settings.engine, x)
+        factor_of = rows.terms.factor_of
+        space = Space(x, sizes, factor_of, distance_on, _for_core(metric, settings), kernel)
+        return cls(rows, settings, metric, space)
+
+    @cached_property
+    def backend(self) -> Backend:
+        return backend_of(self.rows.x)
+
+    @cached_property
+    def prior(self) -> Array:
+        """(B, N): prior times robustness weight."""
+        return self.rows.weights if self.robustness is None else self.rows.weights * self.robustness
+
+    def bandwidth(self, value: Any) -> Bandwidth:
+        """Return what a value of span, neighbors or tau comes to in each problem."""
+        rows, sizes, rule = self.rows, self.space.sizes, self.settings.rule
+        if not rows.distance_on or (rule == "span" and float(value) == np.inf):
+            return Bandwidth.from_radius(np.inf, sizes.size)
+        if rule == "tau":
+            return Bandwidth.from_radius(1.0, sizes.size)  # tau is in the metric
+        if rule == "neighbors":
+            found = Bandwidth.from_neighbors(min(int(value), int(sizes.max())), sizes)
+        else:
+            span, least = float(value), rows.least_span()
+            found = Bandwidth.from_span(np.maximum(span, least * (span <= 1)), sizes)
+        # Where a problem has none of the distance's columns, any radius takes in all its rows.
+        return found._replace(
+            fixed=1.0 - select(rows.columns.present, rows.distance_on).any(axis=0)
+        )
+
+    def at_rows(self, *bandwidths: Bandwidth) -> Request:
+        x, (_, problems, rows) = self.rows.x, self.rows.x.shape
+        queries = self.backend.xp.reshape(x, (x.shape[0], -1))
+        return Request(queries, np.arange(problems + 1) * rows, bandwidths, at_rows=True)
+
+    def estimate(self, request: Request, dtype: str | None = None) -> list[Answer]:
+        """Return the estimates under each bandwidth. They carry no gradient: see `tracked`."""
+        count = int(self.space.sizes.sum()) if request.at_rows else request.count
+        with progress_bar(count * len(request.bandwidths), self.settings.progress) as advance:
+            answers = evaluate(self.stack, self._plain(request), self._execution(dtype, advance))
+        move = self.backend.move
+        return [
+            Answer(Estimates(*(None if part is None else move(part) for part in found)), engine)
+            for found, engine in answers
+        ]
+
+    def needs_gradient(self, request: Request) -> bool:
+        return needs_gradient(*self._inputs(request))
+
+    def tracked(self, request: Request, predictions: Array) -> Array:
+        """Return the predictions (t, m) for a request, joined to the autograd graph if any."""
+        if not self.needs_gradient(request):
+            return predictions
+        from .._backend.autograd import with_gradient
+
+        backward = partial(self._backward, self._plain(request))
+        return with_gradient(predictions, self._inputs(request), backward)
+
+    def breaks_dependence(self, request: Request) -> Array:
+        """Return which queries break a relation that all the rows of their problem obey."""
+        if self.dependence is None:
+            return False
+        queries = _for_core(request.queries, self.settings)
+        broken = self.dependence.broken_by(queries, request.problems)
+        return self.backend.move(broken, self.backend.xp.bool)
+
+    @cached_property
+    def dependence(self) -> Dependence | None:
+        rows, counted = self.rows, _for_core(self.prior, self.settings) > 0
+        return Dependence.find(rows.terms, self.space.x, counted, rows.present_terms)
+
+    @cached_property
+    def kept(self) -> np.ndarray:
+        """(P, B): the terms of each problem that do not depend on others."""
+        present = self.rows.present_terms
+        return present if self.dependence is None else present & ~self.dependence.dropped
+
+    @cached_property
+    def stack(self) -> Stack:
+        y, prior = (_for_core(array, self.settings) for array in (self.rows.y, self.prior))
+        anywhere, terms = self.kept.any(axis=1), self.rows.terms
+        terms = terms if anywhere.all() else terms.without(np.flatnonzero(~anywhere).tolist())
+        kept = self.kept[anywhere]
+        return Stack(self.space, y, prior, terms, None if kept.all() else beside(kept * 1.0, y))
+
+    def _inputs(self, request: Request) -> Gradients:
+        return Gradients(self.rows.x, self.rows.y, self.prior, self.metric, request.queries)
+
+    def _backward(
+        self, request: Request, upstream: Array, wanted: tuple[bool, ...]
+    ) -> tuple[Array, ...]:
+        needs, upstream = Gradients(*wanted), _for_core(upstream, self.settings)
+        geometry = needs.x or needs.metric or needs.queries
+        found = gradients(self.stack, request, self._execution(), upstream, geometry)
+        return tuple(map(self.backend.move, found))
+
+    def _plain(self, request: Request) -> Request:
+        left_out = None if request.left_out is None else _for_core(request.left_out, self.settings)
+        return replace(
+            request, queries=_for_core(request.queries, self.settings), left_out=left_out
+        )
+
+    def _execution(
+        self, dtype: str | None = None, on_progress: Callable[[int], Any] | None = None
+    ) -> Execution:
+        name = dtype or self.settings.dtype
+        found = getattr(self.space.xp, name) if name else self.space.x.dtype
+        return Execution(self.settings.engine, found, on_progress)
+
+
+def _for_core(array: Array, settings: Settings) -> Array:
+    """CPU tensors go through NumPy, unless an engine that runs on tensors is asked for."""
+    return host_view(array) if settings.engine in ("auto", "numba") else untracked(array)
+
+
+def _metric(rows: ScaledRows, schema: Schema, settings: Settings) -> Array:
+    """Return (d, B) what a difference in each column is multiplied by."""
+    backend, owners, unit = backend_of(rows.x), rows.columns.owners, rows.unit
+    xp = backend.xp
+    if settings.rule == "tau" and not settings.is_auto:
+        taus = dict(zip(schema.variables, tau_by_variable(settings.bandwidth, schema), strict=True))
+        each = [taus.get(owner, 1.0) for owner in owners]
+        each = [backend.move(np.asarray(tau) if isinstance(tau, float) else tau) for tau in each]
+        metric = unit / xp.stack(each)[:, None]
+    elif settings.standardises:
+        metric = xp.where(rows.numeric, 1 / center_and_scale(rows.x, rows.members.sizes)[1], 1.0)
+    else:  # a radius that comes from the distances has no unit of its own
+        counted = rows.columns.present & np.array([[owner.in_distance] for owner in owners])
+        largest = xp.max(xp.where(beside(counted, unit), unit, 0.0), axis=0)
+        metric = xp.where(beside(counted, unit), unit / xp.where(largest > 0, largest, 1.0), 1.0)
+    if settings.stretch is None:
+        return metric
+    stretch = backend.move(settings.stretch)
+    return metric * gather(stretch, indices([owner.position for owner in owners], stretch))[:, None]

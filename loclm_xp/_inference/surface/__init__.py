@@ -1,0 +1,23 @@
+"""`tol=`: predictions interpolated from exact fits on an adaptive grid."""
+
+from ..._backend import host_view, put
+from ..._local.request import Estimates, Request
+from ..smoother import Smoother
+from .build import build_surface
+from .grid import EXACT, Surface
+
+__all__ = ["Surface", "build_surface", "interpolated"]
+
+
+def interpolated(surface: Surface, smoother: Smoother, request: Request) -> Estimates:
+    """Answer a request for predictions; where the surface has no leaf, the smoother does."""
+    xp, move, rows = smoother.backend.xp, smoother.backend.move, smoother.rows
+    values, leaves = surface.predict(host_view(request.queries * rows.unit))
+    values = ((move(values) - rows.y_center) / rows.y_scale)[None, ...]
+    found = Estimates(values, xp.zeros_like(values[0, 0, :]), None)
+    rest = xp.nonzero(move(leaves == EXACT, xp.bool))[0]
+    if rest.shape[0]:
+        exact = smoother.estimate(request.only(rest))[0].estimates
+        put(found.values, rest, exact.values)
+        put(found.leverage, rest, exact.leverage)
+    return found

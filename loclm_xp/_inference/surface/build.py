@@ -1,0 +1,104 @@
+"""Growing a surface until it is within its tolerance of the exact fit.
+
+The tree judges its own error by probes that also steer it. So the result is checked against the
+exact fit at a separate sample of the training rows, and grown further if it fails.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from ..._backend import to_numpy
+from ..._geometry.bandwidth import Bandwidth
+from ..._geometry.space import combination_codes
+from ..._local.request import Request
+from ..scaling import ScaledRows
+from ..smoother import Smoother
+from .grid import EXACT, Axes, Surface
+from .growth import Tree
+
+_MOST_COLUMNS = 4
+_FEWEST_CHECKED, _CHECKED_PAIRS = 256, 3e7  # more rows are checked where that is cheap
+# Shares of the tolerance. They leave room for what a sample can miss.
+_FOR_GRID, _FOR_CHECK = 0.6, 0.85
+_FLOAT32_WILL_DO = 0.005
+
+
+def build_surface(smoother: Smoother, bandwidth: Bandwidth, tol: float) -> Surface | None:
+    """Return a surface for one problem that passed its check, or None if it is best left exact."""
+    scaled = smoother.rows
+    x = to_numpy(scaled.x[:, 0, :] * scaled.unit)
+    axes = _axes(scaled, x)
+    if axes is None:
+        return None
+    combinations, roots = (
+        np.unique(axes.combination(x), return_inverse=True)
+        if axes.codes.any()
+        else (np.zeros(1), np.zeros(x.shape[1], np.intp))
+    )
+    rows, shares = _sample(x[axes.columns], to_numpy(scaled.y)[:, 0])
+
+    def exact(design: np.ndarray, dtype: str | None = None) -> np.ndarray:
+        queries = smoother.backend.move(design) / scaled.unit
+        request = Request(queries, np.array([0, design.shape[1]]), (bandwidth,))
+        return to_numpy(smoother.estimate(request, dtype)[0].estimates.values)[0]
+
+    # float32 is quicker, but fits that it rejects cost a second pass: that pays on a large grid.
+    coarse = tol >= _FLOAT32_WILL_DO and axes.columns.size > 2
+    nodes = partial(exact, dtype="float32") if coarse else exact
+
+    center, scale = to_numpy(scaled.y_center), to_numpy(scaled.y_scale)
+    tree, truth = Tree(axes, x, roots, nodes, len(center)), exact(x[:, rows])
+    for attempt in range(6):
+        tree.grow(_FOR_GRID * tol * 0.7**attempt)
+        surface = Surface(
+            axes, combinations, tree.children, tree.depth, tree.values * scale + center
+        )
+        values, leaves = surface.predict(x[:, rows])
+        gaps = np.where(leaves == EXACT, 0.0, (values - center) / scale - truth)
+        # If most rows were given up, little is gained, and such rough errors hide from samples.
+        if shares[leaves != EXACT].sum() < 0.5:
+            return None
+        errors = gaps**2 * shares
+        doubt = 2 * np.linalg.norm(errors, axis=1)  # two standard errors of their sum
+        if (errors.sum(axis=1) + doubt).max() < (_FOR_CHECK * tol) ** 2:
+            return surface
+        tree.learn(leaves, errors.max(axis=0))
+    return None
+
+
+def _axes(rows: ScaledRows, x: np.ndarray) -> Axes | None:
+    """Return the axes, unless there are no numeric columns that matter, or too many."""
+    owners, codes = rows.columns.owners, combination_codes(rows.terms.factor_of)
+    columns = [j for j, v in enumerate(owners) if not v.levels and (v.in_distance or v.in_model)]
+    if not 0 < len(columns) <= _MOST_COLUMNS or codes.sum() * np.finfo(x.dtype).eps > 1:
+        return None
+    numeric = x[columns]
+    low, center, high = np.quantile(
+        numeric[:, :: 1 + x.shape[1] // 4096], [0.25, 0.5, 0.75], axis=1
+    )
+    ends = np.stack([numeric.min(axis=1), numeric.max(axis=1)])
+    scale = np.where(high > low, 2 * (high - low), (ends[1] - ends[0]) / 8)
+    start, stop = np.arcsinh((ends - center) / scale)
+    margin = (stop - start) * 1e-6
+    frame = np.stack([center, scale, start - margin, stop - start + 2 * margin])
+    return Axes(np.array(columns), frame[..., None], codes)
+
+
+def _sample(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return rows to check, and the share of all rows that each stands for.
+
+    Extreme rows are drawn more often: with heavy tails, a few of them hold most of the error.
+    """
+    count = x.shape[1]
+    size = max(_FEWEST_CHECKED, int(_CHECKED_PAIRS / count))
+    if count <= size:
+        return np.arange(count), np.full(count, 1 / count)
+    chance = np.full(count, 2.0 / count)
+    for block in (x - x.mean(axis=1, keepdims=True), y):
+        squares = block**2
+        chance += (squares / (squares.sum(axis=1, keepdims=True) + 1e-300)).mean(axis=0)
+    ladder = np.cumsum(chance)
+    draws = (np.arange(size) + np.random.default_rng(0).random(size)) / size
+    rows, times = np.unique(np.searchsorted(ladder, draws * ladder[-1]), return_counts=True)
+    return rows, times * ladder[-1] / (chance[rows] * size * count)

@@ -1,0 +1,102 @@
+"""Terms that depend on others over all the rows of a problem. They are left out everywhere."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from .._backend import Array, beside, gather, indices, namespace, to_numpy
+from .._geometry.space import of_problems
+from . import qr
+from .ldl import LDL, eliminate, solve
+from .terms import Terms
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """The dependent terms of each problem, and the relations that they obey."""
+
+    terms: Terms
+    dropped: np.ndarray  # (P, B)
+    origin: np.ndarray  # (d, B)
+    unit: np.ndarray  # (d, B)
+    relations: np.ndarray  # (any, P, B): each combination of terms is zero on the rows
+
+    @classmethod
+    def find(cls, terms: Terms, x: Array, counted: Array, present: np.ndarray) -> Self | None:
+        """Return the dependence in rows x (d, B, N), or None if there is none.
+
+        Only the rows that are `counted` (B, N) and the terms that are `present` (P, B) matter.
+        """
+        if len(terms) == 1:
+            return None
+        # Full rank on a sample settles the question, and nearly always does.
+        step = max(1, x.shape[2] // (256 // x.shape[1] + 4 * len(terms)))
+        sample, among = to_numpy(x[..., ::step]), to_numpy(counted[:, ::step])
+        doubtful = np.flatnonzero((present & ~_clearly_independent(terms, sample, among)).any(0))
+        if not doubtful.size:
+            return None
+        stages = [(sample[:, doubtful], among[doubtful])] if x.shape[1] == 1 < step else []
+        stages += [tuple(gather(a, indices(doubtful, x), axis=-2) for a in (x, counted))]
+        for rows, among in ((to_numpy(a), to_numpy(b)) for a, b in stages):
+            origin = _median(rows, among)
+            # A median of the deviations: stray values do not move it.
+            unit = _median(np.where(rows != origin, abs(rows - origin), 1), among)
+            ldl = _factor(terms, (rows - origin) / unit, among)
+            dropped = (ldl.inverse == 0) & present[:, doubtful]
+            if not dropped.any():
+                return None
+        identity = np.eye(len(terms), dtype=unit.dtype)[..., None].repeat(doubtful.size, axis=2)
+        relations = (solve(ldl, identity).gaps * dropped[:, None])[dropped.any(axis=1)]
+
+        def everywhere(values: np.ndarray, fill: int) -> np.ndarray:
+            whole = np.full((*values.shape[:-1], x.shape[1]), fill, values.dtype)
+            whole[..., doubtful] = values
+            return whole
+
+        parts = ((dropped, 0), (origin[..., 0], 0), (unit[..., 0], 1), (relations, 0))
+        return cls(terms, *(everywhere(*part) for part in parts))
+
+    def broken_by(self, queries: Array, problems: np.ndarray) -> Array:
+        """Return which queries (d, m) do not obey the relations of their problems (m,)."""
+        xp = namespace(queries)
+
+        def own(values: np.ndarray) -> Array:
+            return of_problems(beside(values, queries), problems)
+
+        terms = self.terms.at((queries - own(self.origin)) / own(self.unit))
+        broken = xp.zeros_like(terms[0, :], dtype=xp.bool)
+        for relation in self.relations:
+            parts = own(relation) * terms
+            size = xp.sum(xp.abs(parts), axis=0) + 1
+            broken |= xp.abs(xp.sum(parts, axis=0)) > 100 * qr.RANK_TOLERANCE * size
+        return broken
+
+
+@np.errstate(all="ignore")
+def _clearly_independent(terms: Terms, x: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """Return the terms (P, B) that even the normal equations show to be independent."""
+    rows = (terms.at(x - x[..., :1]) * counted).transpose(1, 0, 2)
+    gram = (rows @ rows.mT).transpose(1, 2, 0).copy()
+    return np.asarray(eliminate(gram, gram.diagonal().T * qr.rank_tolerance(x)).inverse > 0)
+
+
+def _median(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """Return (d, B, 1) the middle of the values (d, B, n) that are counted, or of all if none."""
+    counted = counted | ~counted.any(axis=1, keepdims=True)
+    middle = counted.sum(axis=1)[None, :, None] // 2
+    return np.take_along_axis(np.sort(np.where(counted, values, np.inf)), middle, axis=2)
+
+
+@np.errstate(divide="ignore")
+def _factor(terms: Terms, offsets: np.ndarray, counted: np.ndarray) -> LDL:
+    step = 4096 + 4 * len(terms)
+    summary = np.empty((len(terms), offsets.shape[1], 0), offsets.dtype)
+    for start in range(0, offsets.shape[2], step):
+        rows = terms.at(offsets[..., start : start + step])
+        # Rows of equal size have the same rank, and no huge row can hide the others.
+        rows *= counted[:, start : start + step] / abs(rows).max(axis=0)
+        if start:
+            summary = np.transpose(np.linalg.qr(summary.transpose(1, 2, 0), mode="r"), (2, 0, 1))
+        summary = np.concatenate([summary, rows], axis=2)
+    return qr.factor(summary, summary[:0]).ldl

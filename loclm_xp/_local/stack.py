@@ -1,0 +1,63 @@
+"""Problems that are solved together, as the core sees them."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from .._backend import Array, contract
+from .._geometry.cells import Cells
+from .._geometry.space import Layout, Space
+from .terms import Products, Terms
+
+
+class Candidates(NamedTuple):
+    """The rows of each cell of a block. The axis C has length 1 where all cells share them."""
+
+    x: Array  # (d, C, N)
+    y: Array  # (t, C, N)
+    prior: Array  # (C, N)
+    padding: Array | None  # (C, N): true where there is no row
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """B problems with the same columns, as many responses, and about as many rows."""
+
+    space: Space
+    y: Array  # (t, B, N), standardised
+    prior: Array  # (B, N), of order 1, and 0 for padding
+    terms: Terms
+    kept: Array | None  # (P, B): 1 for the terms that each problem has, unless all have all
+    _tables: dict[Layout, tuple[Array, Array]] = field(default_factory=dict, init=False)
+
+    @property
+    def responses(self) -> int:
+        return int(self.y.shape[0])
+
+    @cached_property
+    def products(self) -> Products:
+        return self.terms.products(self.responses)
+
+    @cached_property
+    def size_of_y(self) -> Array:
+        """(2, B): over all responses, the largest y^2 and the largest weighted sum of them."""
+        xp, squares = self.space.xp, self.y**2
+        weighted = contract(xp.moveaxis(squares, -1, 0), self.prior.T[:, None, :])
+        return xp.stack([xp.max(squares, axis=(0, 2)), xp.max(weighted, axis=0)])
+
+    def candidates(self, cells: Cells) -> Candidates:
+        return Candidates(
+            *(
+                None if table is None else cells.candidates(table)
+                for table in self.arranged(cells.layout)
+            )
+        )
+
+    def arranged(self, layout: Layout) -> Candidates:
+        """Return all the rows, with a leaf of the layout for a cell."""
+        if layout not in self._tables:
+            prior = layout.arranged(self.prior[None, ...])[0, ...]
+            if layout.order is not None and layout.padding is not None:
+                prior[layout.padding] = 0.0
+            self._tables[layout] = layout.arranged(self.y), prior
+        return Candidates(self.space.x_in(layout), *self._tables[layout], layout.padding)

@@ -1,0 +1,102 @@
+"""The local polynomial: its terms, and the distinct products whose sums determine a fit."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import combinations_with_replacement
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from .._backend import Array, device_of, namespace, select
+
+
+class Products(NamedTuple):
+    """Feature f is row `left[f]` times row `right[f]` of [terms, responses]."""
+
+    left: np.ndarray  # (F,)
+    right: np.ndarray  # (F,)
+    slots: np.ndarray  # (P, P + t): the feature behind each entry of [X'WX, X'Wy]
+    gram: int  # the first `gram` features are those of X'WX
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The constant, then `linear` columns, then `quadratic` products of two columns."""
+
+    linear: tuple[int, ...]
+    quadratic: tuple[tuple[int, int], ...]
+    factor_of: tuple[int | None, ...]  # for each column of x, the factor that it is a dummy of
+
+    @classmethod
+    def polynomial(
+        cls, columns: tuple[int, ...], degree: int, factor_of: tuple[int | None, ...]
+    ) -> Self:
+        numeric = [column for column in columns if factor_of[column] is None]
+        quadratic = tuple(combinations_with_replacement(numeric, 2)) if degree == 2 else ()
+        return cls(columns if degree else (), quadratic, factor_of)
+
+    def __len__(self) -> int:
+        return 1 + len(self.linear) + len(self.quadratic)
+
+    @property
+    def monomials(self) -> list[tuple[int, ...]]:
+        return [(), *((column,) for column in self.linear), *self.quadratic]
+
+    def without(self, dropped: list[int]) -> Self:
+        kept = [term for index, term in enumerate(self.monomials) if index not in dropped]
+        linear = tuple(term[0] for term in kept if len(term) == 1)
+        quadratic = tuple((term[0], term[1]) for term in kept if len(term) == 2)
+        return type(self)(linear, quadratic, self.factor_of)
+
+    def at(self, offsets: Array, *extra: Array) -> Array:
+        """Return the terms (P, ...) at offsets (d, ...) from an origin, then any `extra` rows."""
+        xp = namespace(offsets)
+        one = xp.ones((1, *offsets.shape[1:]), dtype=offsets.dtype, device=device_of(offsets))
+        parts = [one, select(offsets, self.linear)]
+        if self.quadratic:
+            first, second = zip(*self.quadratic, strict=True)
+            parts.append(select(offsets, first) * select(offsets, second))
+        return xp.concat(
+            [*parts, *(xp.broadcast_to(e, (e.shape[0], *one.shape[1:])) for e in extra)]
+        )
+
+    def pull_back(self, by_terms: Array, offsets: Array) -> Array:
+        """Turn derivatives by the terms (P, ...) into derivatives by the offsets (d, ...)."""
+        xp = namespace(offsets)
+        zeros = xp.zeros_like(by_terms[0, ...] * offsets[0, ...])
+        columns = [zeros] * offsets.shape[0]
+        for index, column in enumerate(self.linear, 1):
+            columns[column] = zeros + by_terms[index, ...]
+        for index, pair in enumerate(self.quadratic, 1 + len(self.linear)):
+            for column, other in (pair, pair[::-1]):
+                columns[column] = columns[column] + by_terms[index, ...] * offsets[other, ...]
+        return xp.stack(columns)
+
+    def products(self, responses: int) -> Products:
+        """Return the features, valid where dummies are left uncentred."""
+        return _products(self, responses)
+
+
+@lru_cache(maxsize=16)
+def _products(terms: Terms, responses: int) -> Products:
+    monomials, count, factor_of = terms.monomials, len(terms), terms.factor_of
+    slots = np.empty((count, count + responses), np.int64)
+    seen: dict[tuple[int, ...] | None, int] = {}
+    pairs: list[tuple[int, int]] = []
+    for i, j in combinations_with_replacement(range(count), 2):
+        product = tuple(sorted(monomials[i] + monomials[j]))
+        key: tuple[int, ...] | None = product
+        if len(product) == 2 and factor_of[product[0]] is not None:
+            # A dummy is its own square, and two dummies of one factor multiply to zero.
+            if product[0] == product[1]:
+                key = product[:1]
+            elif factor_of[product[0]] == factor_of[product[1]]:
+                key = None
+        if key not in seen:
+            seen[key] = len(pairs)
+            pairs.append((i, j))
+        slots[i, j] = slots[j, i] = seen[key]
+    term, response = np.indices((count, responses)).reshape(2, -1)
+    slots[:, count:] = len(pairs) + np.arange(term.size).reshape(count, responses)
+    left, right = np.array(pairs).T
+    return Products(np.r_[left, term], np.r_[right, count + response], slots, len(pairs))

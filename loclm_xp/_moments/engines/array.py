@@ -1,0 +1,85 @@
+"""The per-pair work as two matrix products, in the array API alone."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..._backend import (
+    Array,
+    block_elements,
+    clamp,
+    contract,
+    device_of,
+    is_numpy,
+    kth_smallest,
+    namespace,
+    on_gpu,
+)
+from .base import Engine, Features, Sums, Weighting
+
+
+def kth_distances(queries: Array, rows: Array, ranks: np.ndarray) -> Array:
+    xp, (left, right) = namespace(queries), distance_factors(queries, rows)
+    found = xp.empty((len(ranks), *left.shape[:2]), dtype=left.dtype, device=device_of(left))
+    for cells, some in pair_tiles(left, right.shape[2], 4 * _tile_elements(left)):
+        squared = left[cells, some, :] @ right[cells, ...]
+        found[:, cells, some] = kth_smallest(squared, ranks_of(ranks, cells))
+    return xp.sqrt(clamp(found, 0.0))
+
+
+def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: Features) -> Sums:
+    xp, (left, right) = namespace(queries), distance_factors(queries, rows)
+    kernel, radius, _, power = weighting
+    inv_radius_sq, least, _ = weighting.bounds()
+    shape, elements = (*radius.shape, features.left.size), _tile_elements(left)
+    sums = xp.zeros(shape, dtype=left.dtype, device=device_of(left))
+    for run, tile in features.tiles(_feature_elements(left, shape[-1])):
+        tile, part = xp.permute_dims(tile, (1, 2, 0)), right[:, :, run]  # (C, rows, F)
+        if on_gpu(tile):  # CuPy would otherwise make them contiguous for every product
+            tile, part = (xp.reshape(xp.reshape(a, (-1,)), a.shape) for a in (tile, part))
+        for cells, some in pair_tiles(left, part.shape[2], elements):
+            squared = left[cells, some, :] @ part[cells, ...]
+            for which in range(shape[0]):
+                weights = kernel.weights(
+                    squared, inv_radius_sq[which, cells, some, None], least[cells, some, None]
+                )
+                weights = weights if power == 1 else xp.square(weights)
+                sums[which, cells, some, :] += weights @ tile[cells, ...]
+    sums = xp.permute_dims(sums, (3, 0, 1, 2))
+    return Sums(sums, sums)
+
+
+def ranks_of(ranks: np.ndarray, cells: slice) -> np.ndarray:
+    return ranks if ranks.shape[1] == 1 else ranks[:, cells]
+
+
+def distance_factors(queries: Array, rows: Array) -> tuple[Array, Array]:
+    """Return (C, Q, d + 2) and (C, d + 2, N), whose product is the squared distances."""
+    xp = namespace(queries)
+    left = [queries, xp.ones_like(queries[:1, ...]), contract(queries, queries)[None, ...]]
+    right = [-2 * rows, contract(rows, rows)[None, ...], xp.ones_like(rows[:1, ...])]
+    return xp.permute_dims(xp.concat(left), (1, 2, 0)), xp.permute_dims(xp.concat(right), (1, 0, 2))
+
+
+def _tile_elements(like: Array) -> int:
+    """Return the pairs in a tile: NumPy's should stay in cache, others' hide the cost of a call."""
+    return block_elements(like) if on_gpu(like) else 1 << (17 if is_numpy(like) else 18)
+
+
+def _feature_elements(left: Array, features: int) -> int:
+    """Return the elements in a tile of features."""
+    rows = 8192 if on_gpu(left) else 256
+    return min(block_elements(left), left.shape[0] * features * rows)
+
+
+def pair_tiles(left: Array, rows: int, elements: int) -> Iterator[tuple[slice, slice]]:
+    """Yield runs of cells and of their queries that make about `elements` pairs with `rows`."""
+    cells, queries = left.shape[:2]
+    step = min(queries, max(1, elements // rows))
+    stride = max(1, elements // (rows * step))
+    for cell in range(0, cells, stride):
+        for query in range(0, queries, step):
+            yield slice(cell, min(cell + stride, cells)), slice(query, min(query + step, queries))
+
+
+ENGINE = Engine("array", kth_distances, weighted_sums)

@@ -1,0 +1,72 @@
+"""The seam between the core and an engine, which does only the work that is per pair.
+
+An engine sees C cells. Each has Q queries (d, C, Q) and N rows (d, C, N), in coordinates whose
+distance is Euclidean and whose origin is near the queries. All arrays have one float dtype and may
+be strided. Rows that are padding come last, lie very far off and have a prior weight of 0.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._backend import Array, gather, indices, namespace
+from ..._geometry.kernels import Kernel, inverse_square
+
+
+class Weighting(NamedTuple):
+    """Kernel weights at S radii for each query, raised to a power."""
+
+    kernel: Kernel
+    radius: Array  # (S, C, Q); may be 0 or infinite
+    nearest: Array  # (C, Q): the Gaussian is 1 at this distance
+    power: int  # 1, or 2 for standard errors
+
+    def bounds(self) -> tuple[Array, Array, Array]:
+        """Return 1 / radius^2, the least squared distance, and the one where weights end."""
+        inv_radius_sq, least = inverse_square(self.radius), self.nearest**2
+        slack = 1 + 4 * namespace(least).finfo(least.dtype).eps  # the nearest row always counts
+        return inv_radius_sq, least, least * slack + self.kernel.edge / inv_radius_sq
+
+
+class Features(NamedTuple):
+    """Feature f of a row is prior * terms[left[f]] * terms[right[f]]. Feature 0 is the prior."""
+
+    terms: Array  # (M, C, N)
+    prior: Array  # (C, N)
+    left: np.ndarray  # (F,)
+    right: np.ndarray  # (F,)
+
+    def tiles(self, elements: int) -> Iterator[tuple[slice, Array]]:
+        """Yield runs of rows and their features (F, C, rows), in about `elements` at a time."""
+        _, cells, rows = self.terms.shape
+        left, right = indices(self.left, self.terms), indices(self.right, self.terms)
+        step = max(16, elements // (cells * self.left.size))
+        for start in range(0, rows, step):
+            run = slice(start, min(start + step, rows))
+            terms = self.terms[:, :, run]
+            features = gather(terms * self.prior[:, run], left, axis=0)
+            features *= gather(terms, right, axis=0)
+            yield run, features
+
+
+class Sums(NamedTuple):
+    """Weighted sums of the features."""
+
+    values: Array  # (F, S, C, Q)
+    # For a feature that is never negative, its rounding error is a few ulps of this.
+    # That is the sum itself, unless the engine also subtracts.
+    abs_sums: Array
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    # (queries, rows, ascending ranks (R, C or 1) from 0, on the host) -> distances (R, C, Q)
+    kth_distances: Callable[[Array, Array, np.ndarray], Array]
+    # (queries, rows, weighting, features)
+    weighted_sums: Callable[[Array, Array, Weighting, Features], Sums]
+    group: int | None = None  # it skips the rows that no query in a group of this many needs
+    exact_ties: bool = False  # a matrix product alone blurs a distance of 0
+    running: bool = False  # it needs sorted cells on a line, and takes constant time per query

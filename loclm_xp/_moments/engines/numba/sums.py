@@ -1,0 +1,172 @@
+"""Weighted sums of features, with a group of nearby queries in the lanes of a vector.
+
+Rows are taken a tile at a time, so that their features stay in cache. A row with no weight in
+any lane is skipped, and so is a feature that is zero over the tile, as most of a factor's are.
+"""
+
+import numpy as np
+
+from ...._backend import Array
+from .compiling import aligned, compiled, inline, unmanaged
+from .simd import lanes, load, spread, store, zeros
+from .weights import near_rows, prepare_rows, weigh
+
+_TILE = 256  # rows
+_PANEL = 6  # features summed at once, in registers
+_CHUNK = 20 * _PANEL  # features of a tile that are held at once
+_STRIDE = _TILE + 8  # rows of scratch arrays must not share cache sets
+
+
+@compiled
+def weighted_sums(
+    queries: Array,  # (d, C, Q), with Q a multiple of the lanes
+    rows: Array,  # (d, C, N)
+    limit: Array,  # (S, C, Q): a row has weight if its squared distance is below this
+    widest: Array,  # (C, Q): the largest limit
+    finest: Array,  # (C, Q): the smallest squared radius
+    scale: Array,  # (S, C, Q): 1 / radius^inner, or -1 / (2 radius^2) for the Gaussian
+    least: Array,  # (C, Q): the squared distance at which the Gaussian is 1
+    inner: int,
+    outer: int,
+    power: int,
+    terms: Array,  # (M, C, N)
+    prior: Array,  # (C, N)
+    left: Array,
+    right: Array,
+    sums: Array,  # (F, S, C, Q)
+) -> None:
+    features, radii, cells, count = sums.shape
+    dtype, width = rows.dtype, lanes(rows)
+    groups = count // width
+    # Weights are kept for every group only if a later chunk of features will want them.
+    kept = groups if features > _CHUNK else 1
+    weights = aligned((kept * radii, _TILE + 1, width), dtype)
+    picks = np.empty((kept * radii, _TILE + 1), np.uintp)
+    counts = np.empty(kept * radii, np.intp)
+    squared, near = aligned((2, _TILE + 4, width), dtype), np.empty(_TILE + 4, np.uintp)
+    coords, columns = (
+        np.zeros((rows.shape[0] + 1, _STRIDE), dtype),
+        np.empty(rows.shape[0], np.uintp),
+    )
+    grouped = aligned((groups, rows.shape[0], width), dtype)
+    tile = np.zeros((_CHUNK, _STRIDE), dtype)
+    totals = aligned((groups * radii, features + 1, width), dtype)
+    present, active = np.empty(terms.shape[0], np.bool_), np.empty(features + _PANEL, np.uintp)
+    for cell in range(cells):
+        totals[:] = 0
+        for group in range(groups):
+            for column in range(rows.shape[0]):
+                store(grouped, (group, column, 0), load(queries, (column, cell, group * width)))
+        for start in range(0, rows.shape[2], _TILE):
+            stop = min(start + _TILE, rows.shape[2])
+            nonzero = columns[: prepare_rows(rows, cell, start, stop, coords, columns)]
+            used = _active_features(terms, cell, start, stop, left, right, present, active)
+            for first in range(0, used, _CHUNK):
+                chunk = active[first : min(first + _CHUNK, used + -used % _PANEL)]
+                _expand(terms, prior, cell, start, stop, left, right, chunk, tile)
+                for group in range(groups):
+                    at, slot = group * width, group % kept * radii
+                    if first == 0:
+                        found = near_rows(
+                            grouped, group, rows, cell, start, stop, coords, nonzero,
+                            load(widest, (cell, at)), load(finest, (cell, at)), squared, near,
+                        )  # fmt: skip
+                        for turn in range(radii):
+                            which = radii - 1 - turn
+                            counts[slot + which] = weigh(
+                                squared, near, found, load(limit, (which, cell, at)),
+                                load(scale, (which, cell, at)), load(least, (cell, at)),
+                                turn == 0, inner, outer, power, weights, picks, slot + which,
+                            )  # fmt: skip
+                    for which in range(radii):
+                        if counts[slot + which]:
+                            _accumulate(
+                                weights, picks, counts[slot + which], slot + which,
+                                tile, chunk, totals, group * radii + which,
+                            )  # fmt: skip
+        for feature in range(features):
+            for which in range(radii):
+                for group in range(groups):
+                    total = load(totals, (group * radii + which, feature, 0))
+                    store(sums, (feature, which, cell, group * width), total)
+
+
+@unmanaged
+def _active_features(
+    terms: Array,
+    cell: int,
+    start: int,
+    stop: int,
+    left: Array,
+    right: Array,
+    present: Array,
+    active: Array,
+) -> int:
+    """List the features that are not all zero on a tile, padded with a spare slot."""
+    for term in range(terms.shape[0]):
+        present[term] = False
+        for row in range(start, stop):
+            if terms[term, cell, row] != 0:
+                present[term] = True
+                break
+    used = 0
+    for feature in range(left.size):
+        active[used] = feature
+        used += present[left[feature]] & present[right[feature]]
+    active[used : used + _PANEL] = left.size
+    return used
+
+
+@unmanaged
+def _expand(
+    terms: Array,
+    prior: Array,
+    cell: int,
+    start: int,
+    stop: int,
+    left: Array,
+    right: Array,
+    chunk: Array,
+    tile: Array,
+) -> None:
+    for slot in range(chunk.size):
+        feature = chunk[slot]
+        if feature < left.size:
+            i, j = left[feature], right[feature]
+            for row in range(np.uintp(stop - start)):
+                at = np.uintp(start + row)
+                tile[slot, row] = prior[cell, at] * terms[i, cell, at] * terms[j, cell, at]
+
+
+@unmanaged
+def _accumulate(
+    weights: Array,
+    picks: Array,
+    count: int,
+    slot: int,
+    tile: Array,
+    chunk: Array,
+    totals: Array,
+    owner: int,
+) -> None:
+    for f in range(0, chunk.size, _PANEL):
+        s0 = s1 = s2 = s3 = s4 = s5 = zeros(tile)
+        for i in range(count):
+            weight, row = load(weights, (slot, i, 0)), picks[slot, i]
+            s0 += weight * spread(tile, (f, row))
+            s1 += weight * spread(tile, (f + 1, row))
+            s2 += weight * spread(tile, (f + 2, row))
+            s3 += weight * spread(tile, (f + 3, row))
+            s4 += weight * spread(tile, (f + 4, row))
+            s5 += weight * spread(tile, (f + 5, row))
+        _add(totals, owner, chunk[f], s0)
+        _add(totals, owner, chunk[f + 1], s1)
+        _add(totals, owner, chunk[f + 2], s2)
+        _add(totals, owner, chunk[f + 3], s3)
+        _add(totals, owner, chunk[f + 4], s4)
+        _add(totals, owner, chunk[f + 5], s5)
+
+
+@inline
+def _add(totals: Array, owner: int, feature: int, value: Array) -> None:
+    store(totals, (owner, feature, 0), load(totals, (owner, feature, 0)) + value)

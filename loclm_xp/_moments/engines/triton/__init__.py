@@ -1,0 +1,128 @@
+"""The GPU engine: it shapes the arrays for the kernels. CuPy's are viewed as tensors."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from triton import cdiv
+
+from ...._backend import Array, block_elements, counting, through_torch
+from ..array import distance_factors, pair_tiles, ranks_of
+from ..base import Engine, Features, Sums, Weighting
+from . import kernels, tiles
+
+_PROGRAMS = 2048  # that keep a GPU busy; with few queries, the rows are split to make them up
+_FLOAT32_RUN = 4096  # rows that are added up in float32 before they join a float64 sum
+
+
+@through_torch
+def kth_distances(queries: Array, rows: Array, ranks: np.ndarray) -> Array:
+    left, right = _factors(queries, rows)
+    size, found = right.shape[2], left.new_empty((len(ranks), *left.shape[:2]))
+    start, stop = int(not ranks[0].any()), len(ranks) - int(ranks[-1].min() == size - 1 > 0)
+    if start:
+        found[0] = _least(left, right)
+    if stop < len(ranks):
+        found[-1] = -_least(-left, right)
+    if start < stop:
+        # In random order, the first rows that a bracket collects are a fair sample of it.
+        order = torch.from_numpy(np.random.default_rng(0).permutation(size))
+        right = right[:, :, order.to(right.device)].contiguous()
+        for cells, some in pair_tiles(left, counting.CAPACITY, block_elements(left)):
+            distances = _Distances(left[cells, some].contiguous(), right[cells])
+            own = ranks_of(ranks[start:stop], cells)
+            found[start:stop, cells, some] = counting.select(distances, own)
+    return found.clamp(min=0).sqrt()
+
+
+@through_torch
+def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: Features) -> Sums:
+    left, right = _factors(queries, rows)
+    count, shape = features.left.size, tiles.for_sums(features.left.size)
+    padding = (0, -count % shape.features)
+    features = features._replace(
+        left=np.pad(features.left, padding), right=np.pad(features.right, padding)
+    )
+    width = features.left.size
+    inv_radius_sq, least, limit = (array.contiguous() for array in weighting.bounds())
+    sums = left.new_zeros((*limit.shape, width), dtype=torch.float64)
+    longest = _FLOAT32_RUN if left.dtype == torch.float32 else None
+    for run, tile in features.tiles(block_elements(left)):
+        part, tile = right[:, :, run].contiguous(), tile.permute(1, 2, 0).contiguous()
+        grid, sizes, options = _launch(left, part, shape, longest)
+        for which in range(len(sums)):
+            kernels.sums_kernel[(*grid, width // shape.features)](
+                left, part, inv_radius_sq[which], least, limit[which], tile, sums[which],
+                *sizes, width,
+                INNER=weighting.kernel.inner, OUTER=weighting.kernel.outer, POWER=weighting.power,
+                BF=shape.features, **options,
+            )  # fmt: skip
+    values = sums[..., :count].permute(3, 0, 1, 2)
+    return Sums(values, values)
+
+
+class _Distances(NamedTuple):
+    """Each query's squared distances, as `counting.Lists` that are never in memory."""
+
+    left: torch.Tensor
+    right: torch.Tensor
+
+    @property
+    def size(self) -> int:
+        return self.right.shape[2]
+
+    def sample(self, stride: int) -> Array:
+        # In float64, which no TF32 setting touches.
+        return (self.left.double() @ self.right[:, :, ::stride].double()).to(self.left.dtype)
+
+    def survey(
+        self, low: Array, high: Array, stride: int = 1, collect: bool = False
+    ) -> counting.Survey:
+        right, capacity = self.right[:, :, ::stride].contiguous(), counting.CAPACITY * collect
+        upto, below, taken = (low.new_zeros(low.shape, dtype=torch.int32) for _ in range(3))
+        inside = low.new_full((*low.shape, max(capacity, 1)), torch.inf)
+        grid, sizes, options = _launch(self.left, right, tiles.FOR_DISTANCES)
+        kernels.survey_kernel[grid](
+            self.left, right, low.contiguous(), high.contiguous(), upto, below, taken, inside,
+            *sizes, CAPACITY=capacity, **options,
+        )  # fmt: skip
+        return counting.Survey(upto, below, inside if collect else None)
+
+    def subset(self, picks: Array) -> "_Distances":
+        return _Distances(self.left.take_along_dim(picks[..., None], 1).contiguous(), self.right)
+
+
+def _least(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    grid, sizes, options = _launch(left, right, tiles.FOR_DISTANCES)
+    least = left.new_empty((*left.shape[:2], grid[1]))
+    kernels.least_kernel[grid](left, right, least, *sizes, **options)
+    return least.amin(-1)
+
+
+def _factors(queries: Array, rows: Array) -> tuple[torch.Tensor, torch.Tensor]:
+    left, right = distance_factors(queries, rows)
+    padding = -left.shape[2] % 16
+    pad = torch.nn.functional.pad
+    return pad(left, (0, padding)).contiguous(), pad(right, (0, 0, 0, padding)).contiguous()
+
+
+def _launch(
+    left: torch.Tensor, right: torch.Tensor, shape: tiles.Tiles, longest: int | None = None
+) -> tuple[tuple[int, int], tuple[int, int, int], dict[str, Any]]:
+    """Return a kernel's grid, its sizes (queries, rows, rows in a run) and its constants."""
+    (cells, count, depth), size = left.shape, right.shape[2]
+    programs = cells * cdiv(count, shape.queries)
+    run = min(max(cdiv(size, cdiv(_PROGRAMS, programs)), 1024), longest or size)
+    run = cdiv(max(run, cdiv(size, 65535)), shape.rows) * shape.rows  # 65535 is CUDA's limit
+    options = {
+        "K": depth,
+        "PRECISION": tiles.PRECISION[left.element_size()],
+        "BM": shape.queries,
+        "BN": shape.rows,
+        "num_warps": shape.warps,
+        "num_stages": shape.stages,
+    }
+    return (programs, cdiv(size, run)), (count, size, run), options
+
+
+ENGINE = Engine("triton", kth_distances, weighted_sums)

@@ -1,0 +1,122 @@
+"""Triton kernels for the per-pair work. No array of queries x rows touches device memory.
+
+Squared distances are the product of LEFT (C, Q, K) and RIGHT (C, K, N), with K a multiple of 16.
+Axis 0 of a grid runs over tiles of BM queries, cell by cell, and axis 1 over runs of `run` rows.
+Offsets are 64-bit wherever they can pass 2^31. No float is passed as a scalar argument, which
+Triton would round to float32.
+"""
+
+import triton
+import triton.language as tl
+
+# Triton compiles anew for each pattern of sizes and addresses divisible by 16. These gain nothing.
+_kernel = triton.jit(
+    do_not_specialize=["count"], do_not_specialize_on_alignment=["INV_RADIUS_SQ", "LIMIT"]
+)
+
+
+@triton.jit
+def _queries(count: tl.tensor, BM: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """Return this program's cell, its queries' positions in (C, Q), and which of them exist."""
+    tiles = tl.cdiv(count, BM)
+    cell = (tl.program_id(0) // tiles).to(tl.int64)
+    wanted = tl.program_id(0) % tiles * BM + tl.arange(0, BM)
+    return cell, cell * count + tl.minimum(wanted, count - 1), wanted < count
+
+
+@triton.jit
+def _squared_distances(
+    LEFT: tl.tensor, RIGHT: tl.tensor, cell: tl.tensor, queries: tl.tensor, rows: tl.tensor,
+    size: tl.tensor, K: tl.constexpr, PRECISION: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    k = tl.arange(0, 16)
+    squared = tl.zeros([queries.shape[0], rows.shape[0]], LEFT.dtype.element_ty)
+    for first in range(0, K, 16):
+        left = tl.load(LEFT + queries[:, None] * K + first + k[None, :])
+        starts = (cell * K + first + k) * size
+        right = tl.load(
+            RIGHT + starts[:, None] + rows[None, :], mask=rows[None, :] < size, other=0.0
+        )
+        squared = tl.dot(left, right, squared, input_precision=PRECISION, out_dtype=squared.dtype)
+    return squared
+
+
+@_kernel
+def survey_kernel(
+    LEFT: tl.tensor, RIGHT: tl.tensor, LOW: tl.tensor, HIGH: tl.tensor, UPTO_LOW: tl.tensor,
+    BELOW_HIGH: tl.tensor, TAKEN: tl.tensor, INSIDE: tl.tensor, count: tl.tensor, size: tl.tensor,
+    run: tl.tensor, K: tl.constexpr, PRECISION: tl.constexpr, CAPACITY: tl.constexpr,
+    BM: tl.constexpr, BN: tl.constexpr,
+) -> None:  # fmt: skip
+    """Count the distances up to LOW and below HIGH, and copy out CAPACITY of those between."""
+    cell, queries, exists = _queries(count, BM)
+    low, high = tl.load(LOW + queries)[:, None], tl.load(HIGH + queries)[:, None]
+    upto_low, below_high = tl.zeros([BM, BN], tl.int32), tl.zeros([BM, BN], tl.int32)
+    first = tl.program_id(1) * run
+    for start in range(first, tl.minimum(first + run, size), BN):
+        rows = start + tl.arange(0, BN)
+        squared = _squared_distances(LEFT, RIGHT, cell, queries, rows, size, K, PRECISION)
+        real = exists[:, None] & (rows < size)[None, :]
+        upto_low += (real & (squared <= low)).to(tl.int32)
+        below_high += (real & (squared < high)).to(tl.int32)
+        if CAPACITY > 0:
+            between = real & (squared > low) & (squared < high)
+            owners = tl.broadcast_to(queries[:, None], [BM, BN])
+            slots = tl.atomic_add(TAKEN + owners, 1, mask=between, sem="relaxed")
+            tl.store(INSIDE + owners * CAPACITY + slots, squared, mask=between & (slots < CAPACITY))
+    tl.atomic_add(UPTO_LOW + queries, tl.sum(upto_low, 1), mask=exists, sem="relaxed")
+    tl.atomic_add(BELOW_HIGH + queries, tl.sum(below_high, 1), mask=exists, sem="relaxed")
+
+
+@_kernel
+def least_kernel(
+    LEFT: tl.tensor, RIGHT: tl.tensor, LEAST: tl.tensor, count: tl.tensor, size: tl.tensor,
+    run: tl.tensor, K: tl.constexpr, PRECISION: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr,
+) -> None:  # fmt: skip
+    """LEAST (C, Q, runs) = the smallest product in each run of rows."""
+    cell, queries, exists = _queries(count, BM)
+    least = tl.full([BM, BN], float("inf"), LEFT.dtype.element_ty)
+    first = tl.program_id(1) * run
+    for start in range(first, tl.minimum(first + run, size), BN):
+        rows = start + tl.arange(0, BN)
+        squared = _squared_distances(LEFT, RIGHT, cell, queries, rows, size, K, PRECISION)
+        least = tl.where((rows < size)[None, :] & (squared < least), squared, least)
+    tl.store(LEAST + queries * tl.num_programs(1) + tl.program_id(1), tl.min(least, 1), mask=exists)
+
+
+@_kernel
+def sums_kernel(
+    LEFT: tl.tensor, RIGHT: tl.tensor, INV_RADIUS_SQ: tl.tensor, LEAST: tl.tensor, LIMIT: tl.tensor,
+    FEATURES: tl.tensor, SUMS: tl.tensor, count: tl.tensor, size: tl.tensor, run: tl.tensor,
+    width: tl.tensor, K: tl.constexpr, PRECISION: tl.constexpr, INNER: tl.constexpr,
+    OUTER: tl.constexpr, POWER: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BF: tl.constexpr,
+) -> None:  # fmt: skip
+    """SUMS (C, Q, width), in float64, += weights @ FEATURES (C, N, width). Axis 2 is features."""
+    cell, queries, exists = _queries(count, BM)
+    inv_radius_sq, limit = (
+        tl.load(INV_RADIUS_SQ + queries)[:, None],
+        tl.load(LIMIT + queries)[:, None],
+    )
+    least = tl.load(LEAST + queries)[:, None]
+    features = tl.program_id(2) * BF + tl.arange(0, BF)
+    total = tl.zeros([BM, BF], LEFT.dtype.element_ty)
+    first = tl.program_id(1) * run
+    for start in range(first, tl.minimum(first + run, size), BN):
+        rows = start + tl.arange(0, BN)
+        squared = _squared_distances(LEFT, RIGHT, cell, queries, rows, size, K, PRECISION)
+        if OUTER == 0:
+            weights = tl.exp(tl.maximum(squared - least, 0.0) * inv_radius_sq * -0.5)
+        else:
+            u2 = tl.maximum(squared, 0.0) * inv_radius_sq
+            base = 1 - (u2 * tl.sqrt(u2) if INNER == 3 else u2)
+            weights = base
+            for _ in tl.static_range(OUTER - 1):
+                weights = weights * base
+        if POWER == 2:
+            weights = weights * weights
+        weights = tl.where((squared < limit) & (rows < size)[None, :], weights, 0.0)
+        places = (cell * size + rows)[:, None] * width + features[None, :]
+        tile = tl.load(FEATURES + places, mask=(rows < size)[:, None], other=0.0)
+        total = tl.dot(weights, tile, total, input_precision=PRECISION, out_dtype=total.dtype)
+    places = queries[:, None] * width + features[None, :]
+    tl.atomic_add(SUMS + places, total.to(tl.float64), mask=exists[:, None], sem="relaxed")

@@ -1,0 +1,259 @@
+"""How a job is cut up: its engine, whether rows are pruned, and the sizes of cells and blocks.
+
+Nothing here changes a result, only how soon it comes.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from .._backend import (
+    Array,
+    block_elements,
+    contract,
+    device_of,
+    float32_is_reduced,
+    gather,
+    indices,
+    is_numpy,
+    on_gpu,
+    stable_order,
+    to_numpy,
+)
+from .._geometry.bandwidth import ranks_needed
+from .._geometry.cells import Budget, Cells, cells_of_all_rows
+from .._geometry.line import line_cells
+from .._geometry.pruning import pruned_cells
+from .._geometry.space import SMALLEST_LEAF, Space
+from .._geometry.tree import spatial_order
+from .._local.request import Request
+from .._local.stack import Stack
+from .._moments.engines import Job, choose_engine
+from .._moments.engines.base import Engine
+from .._moments.sums import CenteredRows
+from .threads import thread_limit
+
+_TINY = 1 << 16  # pairs that are not worth planning for
+_GPU_SEARCH = 2e10  # pairs that a GPU should visit in the time it takes to launch the pruning
+_THREAD_MEMORY = 1 << 26  # elements that the threads may hold together, if the data is smaller
+
+
+class Survey(NamedTuple):
+    """What a quick look at a job shows."""
+
+    neighbours: float  # about how many rows have weight
+    prune: bool
+    on_line: bool  # running sums apply
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One pass over some queries."""
+
+    stack: Stack
+    request: Request
+    engine: Engine
+    dtype: Any
+    survey: Survey
+    one_origin: bool = False  # all cells share it, and with it one copy of the rows
+    cell: int = 1  # the most queries in a cell
+
+    @classmethod
+    def first(cls, stack: Stack, request: Request, engine: str, dtype: Any) -> Self:
+        """Return the plan for the first pass over all the queries."""
+        space, survey = stack.space, _survey(stack.space, request)
+        work = request.count * _candidates(space, survey) * (stack.products.left.size + 50)
+        chosen = choose_engine(engine, Job(space.x, work, survey.on_line))
+        if chosen.name == "array" and float32_is_reduced(space.x):
+            dtype = space.x.dtype
+        # A wide neighbourhood is never many radii from the middle of the data.
+        wide = survey.neighbours >= space.rows / 5 or len(space.distance_on) > 5
+        one_origin = wide and not survey.prune and not chosen.running and space.problems == 1
+        plan = cls(stack, request, chosen, dtype, survey, one_origin)
+        return replace(plan, cell=plan._largest_cell())
+
+    @property
+    def space(self) -> Space:
+        return self.stack.space
+
+    def retries(self) -> Iterator[Self]:
+        """Yield passes for rejected queries, each more accurate and slower than the last."""
+        plan = replace(self, dtype=self.space.x.dtype)
+        if plan.dtype != self.dtype:
+            yield plan
+        if plan.engine.running:
+            plan = replace(plan, engine=choose_engine("numba", Job(self.space.x, 0, False)))
+        for cell in (256, 16):
+            if cell < self.cell or self.one_origin:
+                yield replace(plan, cell=min(cell, self.cell), one_origin=False)
+
+    def repays(self, rejected: int) -> bool:
+        """Return whether a pass costs less than taking its queries straight to the plain way."""
+        return rejected >= 8 or (rejected > 1 and rejected * self._candidates > _TINY)
+
+    def threads(self, plain: bool = False) -> int:
+        """Return how many blocks may be in hand at once."""
+        space = self.space
+        if not is_numpy(space.x) or space.rows * self.request.count <= _TINY:
+            return 1
+        width = self._row_width * (4 if plain else 2)
+        if self.one_origin and not plain:
+            width = len(space.distance_on) // 2 + 4  # an engine's own scratch
+        each = self._candidates * width + (0 if plain else 3 * self.cell * self._sums)
+        budget = max(_THREAD_MEMORY, 8 * space.x.size)
+        return max(1, min(thread_limit(), int(budget // each)))
+
+    def shared_rows(self) -> CenteredRows | None:
+        if not self.one_origin:
+            return None
+        rows = self.stack.arranged(self.space.by_problem())
+        return CenteredRows.about(rows.x, self.stack, rows, np.zeros(1, np.intp), self.dtype)
+
+    def cells(self, ids: Array | None) -> Iterator[Cells]:
+        """Yield the blocks of cells for the queries `ids`, or for all."""
+        space, request, running = self.space, self.request, self.engine.running
+        pairs = math.inf if running else _block_work(space) / (self._sums + 20)
+        share = -(-request.count // self.threads()) if space.problems > 1 else math.inf
+        budget = Budget(
+            self.cell, share, block_elements(space.x), pairs, self._row_width, self._sums
+        )
+        ids = self._in_order(ids)
+        if running and space.problems == 1:
+            return line_cells(space, request.bandwidths, request.queries, ids, budget, self._leaf)
+        if self.survey.prune:
+            return pruned_cells(space, request.bandwidths, request.queries, ids, budget, self._leaf)
+        return cells_of_all_rows(space.by_problem(running), ids, request.fences, budget)
+
+    def single_cells(self, ids: Array, radius: Array | None) -> Iterator[Cells]:
+        """Yield cells of one query, for the plain way. `radius` replaces the bandwidth's."""
+        space, request, count = self.space, self.request, len(self.stack.terms)
+        width = 2 * self._row_width + (count if request.slopes else 0)
+        budget = Budget(1, math.inf, block_elements(space.x), math.inf, width, count**2)
+        if not self.survey.prune:
+            return cells_of_all_rows(space.by_problem(), ids, request.fences, budget)
+        if radius is not None:
+            radius = space.xp.where(radius > 0, radius, space.xp.inf)
+        return pruned_cells(
+            space, request.bandwidths, request.queries, ids, budget, self._leaf, radius
+        )
+
+    @property
+    def _leaf(self) -> int:
+        """Rows in a leaf: a small share of a neighbourhood."""
+        return max(SMALLEST_LEAF, 1 << int(math.log2(max(self.survey.neighbours / 16, 1))))
+
+    @property
+    def _candidates(self) -> int:
+        return _candidates(self.space, self.survey)
+
+    @property
+    def _sums(self) -> int:
+        """The sums of a query."""
+        return self.stack.products.left.size * len(self.request.bandwidths)
+
+    @property
+    def _row_width(self) -> int:
+        return len(self.stack.terms) + self.stack.responses + len(self.space.distance_on)
+
+    def _largest_cell(self) -> int:
+        space = self.space
+        by_memory = max(8, 2 * block_elements(space.x) // self._sums)
+        if all(bandwidth.is_infinite for bandwidth in self.request.bandwidths):
+            return by_memory  # it costs as much as one query
+        if self.engine.running:
+            cell = 1 << 17
+        else:
+            work, most = 16 * _block_work(space), 1 << 9
+            if on_gpu(space.x):
+                work, most = _block_work(space), 1 << (20 if self.one_origin else 14)
+            cell = min(work // (self._candidates * (self._sums + 20)), most)
+        return min(by_memory, max(cell, 64), max(-(-self.request.count // self.threads()), 16))
+
+    def _in_order(self, ids: Array | None) -> Array:
+        """Return the queries problem by problem, in spatial order as finely as anything gains."""
+        space, request, xp = self.space, self.request, self.space.xp
+        sort_fully = self.survey.prune or self.engine.running
+        if ids is None:
+            if sort_fully and request.at_rows:
+                return space.real(space.spatial_order)
+            ids = xp.arange(request.count, device=device_of(space.x))
+            if request.at_rows:
+                ids = space.real(xp.reshape(ids, space.x.shape[1:]))
+        if sort_fully:
+            finest = SMALLEST_LEAF
+        elif self.engine.group and space.rows >= 1024 and not request.bandwidths[0].is_infinite:
+            finest = self.engine.group
+        elif self.one_origin or min(ids.shape[0], np.diff(request.fences).max()) <= self.cell:
+            return ids
+        else:
+            finest = self.cell
+        problems = request.problems if space.problems == 1 else request.problems[to_numpy(ids)]
+        order = spatial_order(space.coords(gather(request.queries, ids), problems), finest)
+        if space.problems > 1:  # a part of an order still keeps near points together
+            order = gather(order, indices(stable_order(problems[to_numpy(order)]), order))
+        return gather(ids, order)
+
+
+def bandwidths_that_share_a_pass(stack: Stack, request: Request) -> list[list[int]]:
+    """Group the bandwidths. Those that visit every pair share their distances; others go alone."""
+    if len(request.bandwidths) == 1:
+        return [[0]]
+    alone, together = [], []
+    for which, bandwidth in enumerate(request.bandwidths):
+        survey = _survey(stack.space, replace(request, bandwidths=(bandwidth,)))
+        if survey.prune or survey.on_line or not bandwidth.ranks.size:
+            alone.append([which])
+        else:
+            together.append(((bandwidth.ranks.max(), bandwidth.rank_weights.sum()), which))
+    return alone + ([[which for _, which in sorted(together)]] if together else [])
+
+
+def _survey(space: Space, request: Request) -> Survey:
+    rows, count, columns = space.rows, request.count, len(space.distance_on)
+    tiny, alone = rows * count <= _TINY, space.problems == 1
+    neighbours = rows if tiny or not alone else _neighbours(space, request)
+    # Ordering the rows costs as much as dozens of queries do, or thousands if it saves little.
+    saves_much = columns == 1 or neighbours < rows / 50
+    worth_sorting = count >= (48 if saves_much else 4096) * space.problems or space.is_ordered
+    if on_gpu(space.x) and rows * count < _GPU_SEARCH and neighbours > rows / 10_000:
+        worth_sorting = False
+    prune = (
+        alone and worth_sorting and rows >= 2048 and _with_margin(space, neighbours) < 1.3 * rows
+    )
+    polynomial = space.kernel.compact and not any(each.is_infinite for each in request.bandwidths)
+    return Survey(neighbours, prune, columns == 1 and polynomial and (worth_sorting or tiny))
+
+
+def _with_margin(space: Space, neighbours: float) -> float:
+    """Return about how many rows the boxes that hold a neighbourhood do."""
+    return float((neighbours + 32) * 2.0 ** min(len(space.distance_on), 64))
+
+
+def _candidates(space: Space, survey: Survey) -> int:
+    """Return about how many rows a cell visits."""
+    reached = _with_margin(space, survey.neighbours) if survey.prune else space.rows
+    return int(min(space.rows, reached))
+
+
+def _block_work(space: Space) -> int:
+    """Return the multiply-adds in a block: enough to hide its overhead."""
+    return 1 << (42 if on_gpu(space.x) else 29)
+
+
+def _neighbours(space: Space, request: Request) -> float:
+    """Return about how many of one problem's rows have weight at a query."""
+    bandwidths, kernel = request.bandwidths, space.kernel
+    if any(bandwidth.is_infinite for bandwidth in bandwidths):
+        return space.rows
+    if any(bandwidth.ranks.size for bandwidth in bandwidths):
+        growth = 1 if kernel.compact else kernel.edge ** (min(len(space.distance_on), 16) / 2)
+        return float(min(space.rows, (ranks_needed(bandwidths, kernel).max() + 1) * growth))
+    rows = space.coords(space.x[:, 0, :: max(1, space.rows // 2048)])
+    queries = space.coords(request.queries[:, :: max(1, request.count // 16)])
+    differences = rows[:, None, :] - queries[:, :, None]
+    reach = kernel.reach(max(float(bandwidth.fixed[0]) for bandwidth in bandwidths), 0.0)
+    within = space.xp.count_nonzero(contract(differences, differences) <= reach**2)
+    return int(within) * space.rows / (rows.shape[1] * queries.shape[1])

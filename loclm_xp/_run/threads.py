@@ -1,0 +1,98 @@
+"""Blocks of work on every core that the user allows."""
+
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+Block = TypeVar("Block")
+Result = TypeVar("Result")
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _OneBlasThread:
+    """Holds BLAS to one thread while any pool runs. Overlapping limits would not be undone."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._pools = 0
+        self._limiter: Any = None
+        self._before: list[int] = []
+
+    def users_limits(self) -> list[int]:
+        with self._lock:
+            return self._before if self._pools else self._current()
+
+    def _current(self) -> list[int]:
+        return [library.num_threads for library in _blas().lib_controllers]
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            if not self._pools:
+                self._before, self._limiter = self._current(), _blas().limit(limits=1)
+            self._pools += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._pools -= 1
+                if not self._pools:
+                    self._limiter.restore_original_limits()
+
+
+_ONE_BLAS_THREAD = _OneBlasThread()
+_THIS_THREAD = threading.local()
+
+
+def _join_pool() -> None:
+    _THIS_THREAD.in_pool = True
+
+
+def thread_limit() -> int:
+    """Return the least of the cores at hand and of the limits set on BLAS, Numba and PyTorch."""
+    if hasattr(_THIS_THREAD, "in_pool"):  # the other cores are taken
+        return 1
+    affinity = getattr(os, "sched_getaffinity", None)
+    limits = [len(affinity(0)) if affinity else os.cpu_count() or 1]
+    limits += _ONE_BLAS_THREAD.users_limits()
+    settings = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"))
+    limits += [int(setting) for setting in settings if setting.isdigit()]
+    if "torch" in sys.modules:
+        limits.append(sys.modules["torch"].get_num_threads())
+    return max(1, min(limits))
+
+
+def map_blocks(
+    work: Callable[[Block], Result], blocks: Iterable[Block], threads: int
+) -> Iterator[Result]:
+    """Yield `work(block)` in order. Only a few blocks are in hand at once, so Ctrl-C is prompt."""
+    blocks = iter(blocks)
+    first = list(islice(blocks, 2 if threads > 1 else 0))
+    if len(first) < 2:
+        yield from map(work, chain(first, blocks))
+        return
+    pool = ThreadPoolExecutor(threads, "loclm_xp", _join_pool)
+    running: deque[Future[Result]] = deque()
+    with _ONE_BLAS_THREAD.held():
+        try:
+            for block in chain(first, blocks):
+                running.append(pool.submit(work, block))
+                if len(running) > 3 * threads:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
