@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from ._api.loclm import prepare
+from ._backend import host_view, needs_gradient
 from ._inference import results
 from ._inference.settings import each_value
 from ._inference.state import FitState
@@ -107,8 +108,11 @@ class LocalLinear(torch.nn.Module):
             options["weights"] = weights.flatten(0, len(batch))
         elif batch and np.ndim(options.get("weights", 0)):  # the same for each problem
             options["weights"] = torch.as_tensor(options["weights"]).expand(shape).flatten()
-        rows = (x.flatten(0, len(batch)), y.flatten(0, len(batch)))
-        state = self._fit(*rows, math.prod(batch), options)
+        rows = [x.flatten(0, len(batch)), y.flatten(0, len(batch))]
+        tracked = needs_gradient(queries, x, y, self.log_scale, *options.values())
+        if x.is_cpu and not tracked and options.get("engine", "auto") in ("auto", "numba"):
+            rows, options["backend"] = [*map(host_view, rows)], "numpy"  # whose calls cost less
+        state = self._fit(rows[0], rows[1], math.prod(batch), options)
         encode = state.training.schema.encode
         if queries is None:
             values = results.left_out_predictions(state)
@@ -120,7 +124,7 @@ class LocalLinear(torch.nn.Module):
             values = results.predictions(state, encode(queries))
             shape = values.shape[-1:]
         dtype = torch.promote_types(x.dtype, y.dtype)
-        result = values.T.reshape(*shape, *state.training.y_shape)
+        result = torch.as_tensor(values).T.reshape(*shape, *state.training.y_shape)
         return result.to(dtype) if dtype.is_floating_point else result
 
     def _fit(self, x: torch.Tensor, y: torch.Tensor, batches: int, options: Any) -> FitState:

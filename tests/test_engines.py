@@ -35,7 +35,7 @@ def cells(shape, queries, rows, columns=3):
 
 
 @pytest.mark.parametrize("shape", ["normal", "coarse", "heavy"])
-@pytest.mark.parametrize("rows", [1, 37, 1100])
+@pytest.mark.parametrize("rows", [1, 2, 37, 256, 1100])
 def test_kth_distances(place, shape, rows):
     (engine, move), (q, x, distances) = engine_at(place), cells(shape, 5, rows)
     for ranks in ({0, rows - 1}, {rows * 3 // 4, min(rows * 3 // 4 + 1, rows - 1)}, {0, rows // 9}):

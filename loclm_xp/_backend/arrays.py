@@ -2,36 +2,47 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
 
+from .lean_numpy import NUMPY
+
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
 
+_NUMPY_TYPES = (np.ndarray, np.generic)
+_NAMESPACES: dict[type, Namespace] = {}
+
 
 def is_array(value: object) -> bool:
-    return bool(compat.is_array_api_obj(value))
+    return isinstance(value, _NUMPY_TYPES) or bool(compat.is_array_api_obj(value))
 
 
 def is_numpy(array: Array) -> bool:
-    return isinstance(array, np.ndarray | np.generic)
+    return isinstance(array, _NUMPY_TYPES)
 
 
 def namespace(array: Array) -> Namespace:
     # NumPy 2 follows the standard by itself, and its wrapper is slow to import and to call.
-    return np if is_numpy(array) else compat.array_namespace(array)
+    if isinstance(array, _NUMPY_TYPES):
+        return NUMPY
+    if type(array) not in _NAMESPACES:
+        _NAMESPACES[type(array)] = compat.array_namespace(array)
+    return _NAMESPACES[type(array)]
 
 
 def device_of(array: Array) -> Any:
-    return "cpu" if is_numpy(array) else compat.device(array)
+    return "cpu" if is_numpy(array) else array.device
 
 
 def on_gpu(array: Array) -> bool:
+    if is_numpy(array):
+        return False
     if compat.is_torch_array(array):
-        return bool(array.device.type != "cpu")
+        return not array.is_cpu
     return compat.is_cupy_array(array)
 
 
@@ -45,6 +56,8 @@ def indices(positions: Sequence[int] | np.ndarray, like: Array) -> Array:
 def beside(values: np.ndarray, like: Array) -> Array:
     """Return host values beside `like`: booleans as they are, and numbers in its dtype."""
     dtype = None if values.dtype == bool else like.dtype
+    if is_numpy(like):
+        return np.asarray(values, dtype)
     return namespace(like).asarray(values, dtype=dtype, device=device_of(like))
 
 
@@ -52,8 +65,11 @@ def to_numpy(array: Array) -> np.ndarray:
     if is_numpy(array):
         return np.asarray(array)
     if compat.is_torch_array(array):
-        host = array.detach().cpu()
-        return np.asarray((host.float() if str(host.dtype) == "torch.bfloat16" else host).numpy())
+        return np.asarray(
+            (array.float() if array.itemsize < 4 and array.is_floating_point() else array).numpy(
+                force=True
+            )
+        )
     if compat.is_cupy_array(array):
         return np.asarray(array.get())
     host = array.__array_namespace__().__array_namespace_info__().default_device()
@@ -71,14 +87,14 @@ def needs_gradient(*arrays: Array) -> bool:
 
 def untracked(array: Array) -> Array:
     """Return the same values, outside any autograd graph."""
-    return array.detach() if compat.is_torch_array(array) else array
+    return array.detach() if not is_numpy(array) and compat.is_torch_array(array) else array
 
 
 def host_view(array: Array) -> Array:
     """Return a CPU tensor as a NumPy array on the same memory, and any other array untracked."""
-    if compat.is_torch_array(array) and not on_gpu(array):
-        return to_numpy(array)
-    return untracked(array)
+    if is_numpy(array):
+        return array
+    return to_numpy(array) if compat.is_torch_array(array) and array.is_cpu else untracked(array)
 
 
 def block_elements(like: Array) -> int:
@@ -113,16 +129,19 @@ def float32_is_reduced(like: Array) -> bool:
     return setting not in ("none", "ieee", "highest")
 
 
-@contextmanager
-def full_precision(like: Array) -> Iterator[None]:
+def full_precision(like: Array) -> AbstractContextManager[Any]:
     """Compute on arrays such as `like` in the dtypes asked for, whatever the caller has set.
 
     Overflow and 0/0 pass in silence: the core checks each result instead.
     """
-    with ExitStack() as stack:
-        stack.enter_context(np.errstate(all="ignore"))
-        if compat.is_torch_array(like):
-            import torch
+    if is_numpy(like) or not compat.is_torch_array(like):
+        return np.errstate(all="ignore")
+    return _without_autocast(like.device.type)
 
-            stack.enter_context(torch.autocast(like.device.type, enabled=False))
+
+@contextmanager
+def _without_autocast(device_type: str) -> Iterator[None]:
+    import torch
+
+    with np.errstate(all="ignore"), torch.autocast(device_type, enabled=False):
         yield

@@ -20,6 +20,7 @@ from .arrays import (
     to_numpy,
     untracked,
 )
+from .lean_numpy import NUMPY
 
 _INSTALL = {
     "numpy": "numpy",
@@ -44,13 +45,18 @@ class Backend:
     @property
     def float(self) -> Any:
         """The widest float that the device has."""
-        return self.xp.float32 if self.device_name.startswith("mps") else self.xp.float64
+        return self.xp.float32 if getattr(self.device, "type", "") == "mps" else self.xp.float64
 
     def move(self, array: Array, dtype: Any = None) -> Array:
         """Return `array` here, as `dtype` (default: `float`). A tensor keeps its graph."""
         dtype = dtype or self.float
-        if self.name == "torch" and compat.is_torch_array(array):
-            return array.to(device=self.device, dtype=dtype)
+        if self.name == "torch":
+            if not isinstance(array, self.xp.Tensor):
+                array = self._adopted(array)
+                array = self.xp.from_numpy(array) if is_numpy(array) else array
+            return array.to(self.device, dtype)
+        if self.xp is NUMPY and type(array) is np.ndarray:
+            return array.astype(dtype, copy=False)
         if namespace(array) is not self.xp:
             array = self._adopted(array)
         with self.active():
@@ -67,12 +73,16 @@ class Backend:
             reversed_ = compat.is_cupy_array(array) and min(array.strides, default=0) < 0
             return self.xp.from_dlpack(array.copy() if reversed_ else untracked(array))
         host = to_numpy(array)
-        return np.require(host, host.dtype.newbyteorder("="), ["C", "W"])
+        awkward = not host.flags.writeable or any(s < 0 or s % host.itemsize for s in host.strides)
+        return host.astype(host.dtype.newbyteorder("="), copy=awkward)
+
+
+_HOST = Backend("numpy", NUMPY, "cpu")
 
 
 def backend_of(array: Array) -> Backend:
     if is_numpy(array):
-        return Backend("numpy", np, "cpu")
+        return _HOST
     xp = namespace(array)
     return Backend(xp.__name__.removeprefix("array_api_compat."), xp, device_of(array))
 
@@ -86,7 +96,7 @@ def home_of(values: list[Any]) -> Backend | None:
 
 def choose_backend(name: str | None, device: Any, current: Backend | None = None) -> Backend:
     """Return the backend asked for; what is not asked for follows `current`, else NumPy."""
-    current = current or Backend("numpy", np, "cpu")
+    current = current or _HOST
     if type(device).__module__.startswith("cupy"):
         name, device = name or "cupy", f"cuda:{device.id}"
     if name is None:
@@ -104,7 +114,7 @@ def choose_backend(name: str | None, device: Any, current: Backend | None = None
             raise ValueError(
                 f"backend='numpy' has no device {device!r}. Use backend='torch' or 'cupy'."
             )
-        return Backend("numpy", np, "cpu")
+        return _HOST
     if name == "torch":
         return _torch_backend(device)
     if name == "cupy":

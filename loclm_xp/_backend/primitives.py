@@ -13,9 +13,19 @@ def _is_mainstream(array: Array) -> bool:
 
 def clamp(array: Array, low: float | None = None, high: float | None = None) -> Array:
     """Clip to scalar bounds. (The wrapper's `clip` masks and synchronises on CuPy.)"""
+    if is_numpy(array) and low is not None and high is None:
+        return np.maximum(array, low)
     if _is_mainstream(array):
         return array.clip(low, high)
     return namespace(array).clip(array, low, high)
+
+
+def compact(array: Array) -> Array:
+    """Return a copy with no gaps, in which the last axis runs fastest."""
+    if is_numpy(array):
+        return np.array(array, order="C")
+    xp = namespace(array)
+    return xp.reshape(xp.reshape(array, (-1,)) * 1, array.shape)
 
 
 def contract(a: Array, b: Array) -> Array:
@@ -30,9 +40,14 @@ def gather(array: Array, index: Array, axis: int = -1) -> Array:
     if is_numpy(array):
         return array.take(index, axis=axis, mode="clip")  # "raise" is buffered, so slower
     xp, axis = namespace(array), axis % array.ndim
-    if _is_mainstream(array):
+    if compat.is_cupy_array(array):
         return array[(slice(None),) * axis + (index,)]
-    taken = xp.take(array, xp.reshape(index, (-1,)), axis=axis)
+    flat = xp.reshape(index, (-1,))
+    taken = (
+        array.index_select(axis, flat)
+        if compat.is_torch_array(array)
+        else xp.take(array, flat, axis=axis)
+    )
     return xp.reshape(taken, (*array.shape[:axis], *index.shape, *array.shape[axis + 1 :]))
 
 

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from .arrays import Array, beside, indices, namespace, to_numpy
-from .primitives import gather, put
+from .arrays import Array, beside, namespace, to_numpy
 
 _ULPS = 4
 
@@ -14,27 +13,35 @@ def same_but_for_rounding(a: Array, b: Array) -> Array:
     return xp.abs(a - b) <= _ULPS * (xp.nextafter(size, xp.full_like(size, xp.inf)) - size)
 
 
-def merge_near_ties(values: Array, groups: np.ndarray | None = None) -> Array:
-    """Return a column with each set of nearly equal values in a group replaced by its smallest.
+def merged_near_ties(values: Array) -> tuple[Array, Array]:
+    """Return columns (B, N) with each set of nearly equal values as its smallest, and their sort.
 
     A long chain of tiny steps is real data at the limit of its precision, and is left alone.
     """
     xp = namespace(values)
-    ordered = xp.sort(values, stable=False)
-    steps, bound = ordered[1:] - ordered[:-1], _ULPS * float(xp.finfo(values.dtype).eps)
-    suspects = xp.nonzero((steps > 0) & (steps <= bound * xp.abs(ordered[1:])))[0]
-    if not suspects.shape[0]:
-        return values
-    near = xp.sort(xp.concat([gather(ordered, suspects), gather(ordered, suspects + 1)]))
-    on_device = xp.nonzero(gather(near, xp.searchsorted(near[:-1], values * 1)) == values)[0]
-    rows, near = to_numpy(on_device), to_numpy(gather(values, on_device))
-    owners = np.zeros_like(rows) if groups is None else groups[rows]
-    order = np.lexsort((near, owners))
-    rows, near, owners = rows[order], near[order], owners[order]
-    apart = ~same_but_for_rounding(near[:-1], near[1:]) | (owners[:-1] != owners[1:])
-    chain = np.r_[0, apart.cumsum()]
-    first, last = near[np.r_[True, apart]][chain], near[np.r_[apart, True]][chain]
-    merged = np.where(last - first <= 2 * bound * abs(last), first, near)
-    values = xp.asarray(values, copy=True)
-    put(values, indices(rows, values), beside(merged, values))
-    return values
+    ordered = xp.sort(values, axis=1, stable=False)
+    flat = xp.reshape(ordered, (-1,))
+    steps, bound = flat[1:] - flat[:-1], _ULPS * float(xp.finfo(values.dtype).eps)
+    if not xp.any((steps > 0) & (steps <= bound * xp.abs(flat[1:]))):
+        return values, ordered
+    merged = to_numpy(values).copy()
+    order = np.argsort(merged, axis=1)
+    near = np.take_along_axis(merged, order, axis=1)
+    starts = np.ones(near.shape, bool)
+    starts[:, 1:] = ~same_but_for_rounding(near[:, :-1], near[:, 1:])
+    chain = starts.cumsum().reshape(near.shape) - 1
+    first, last = near[starts][chain], near[np.roll(starts, -1, axis=1)][chain]
+    near = np.where(last - first <= 2 * bound * abs(last), first, near)
+    np.put_along_axis(merged, order, near, axis=1)
+    return beside(merged, values), beside(near, values)
+
+
+def constant_columns(values: Array) -> np.ndarray:
+    """Return which columns (k, n) have one value, once their near ties are merged."""
+    xp = namespace(values)
+    low, high = to_numpy(xp.min(values, axis=1)), to_numpy(xp.max(values, axis=1))
+    constant = high / 2 - low / 2 <= _ULPS * np.finfo(high.dtype).eps * abs(high)
+    for j in np.flatnonzero(constant & (low < high)).tolist():
+        ordered = merged_near_ties(values[j : j + 1, :])[1]
+        constant[j] = bool(ordered[0, 0] == ordered[0, -1])
+    return np.asarray(constant)

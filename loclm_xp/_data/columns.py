@@ -73,7 +73,12 @@ def _as_labels(column: Column) -> Labels:
     import pandas as pd
 
     values = to_numpy(column.values)
-    codes, distinct = pd.factorize(values.astype(values.dtype.newbyteorder("=")), sort=True)
+    # Rows that come group by group are read once for each run.
+    starts = np.flatnonzero(np.r_[True, values[1:] != values[:-1]][: values.size])
+    codes, distinct = pd.factorize(values[starts].astype(values.dtype.newbyteorder("=")), sort=True)
+    codes = (
+        codes.repeat(np.diff(starts, append=values.size)) if starts.size < values.size else codes
+    )
     if distinct.dtype.kind in "iu":
         return Labels(codes, distinct.tolist())
     return Labels(codes, [_number_label(value, column.unit) for value in distinct.tolist()])
@@ -93,13 +98,20 @@ def _read_series(series: Any, name: Hashable) -> Column:
 
     if series.dtype.is_nested():
         raise TypeError(f"Column {name!r} holds nested values. Give each its own column.")
-    values = series.to_numpy()
-    if series.dtype not in (nw.Categorical, nw.Enum):
-        return read_column(values, name)
-    # pyarrow gives a null in a dictionary column some other row's value.
-    values = values.astype(object)
-    values[series.is_null().to_numpy()] = None
-    found = _as_labels(_read_objects(values, name))
+    if series.dtype not in (nw.Categorical, nw.Enum, nw.String):
+        return read_column(series.to_numpy(), name)
+    # Such a column's own library finds its distinct values without making an object of each row.
+    if series.implementation.is_pandas():
+        found = _read_objects(series.to_native(), name)
+    else:
+        plain = series.to_arrow()
+        plain = plain.dictionary_decode() if hasattr(plain, "dictionary") else plain
+        encoded = plain.dictionary_encode()
+        distinct = encoded.dictionary.to_numpy(zero_copy_only=False)
+        found = _read_distinct(encoded.indices.fill_null(MISSING).to_numpy(), distinct)
+    if series.dtype == nw.String:
+        return found
+    found = _as_labels(found)
     if series.dtype == nw.Categorical and series.implementation.is_polars():
         return Labels(found.codes, found.labels)  # unlike its Enum, it has no order of its own
     if series.dtype == nw.Enum:
@@ -120,7 +132,7 @@ def recode(column: Labels, levels: list[Label] | tuple[Label, ...]) -> np.ndarra
     return np.array([*codes, MISSING])[column.codes]
 
 
-def _read_objects(values: np.ndarray, name: Hashable) -> Column:
+def _read_objects(values: Any, name: Hashable) -> Column:
     import pandas as pd
 
     try:
@@ -129,6 +141,13 @@ def _read_objects(values: np.ndarray, name: Hashable) -> Column:
         raise TypeError(
             f"Column {name!r} holds nested values ({error}). Give each its own column."
         ) from None
+    return _read_distinct(codes, np.asarray(distinct, object))
+
+
+def _read_distinct(codes: np.ndarray, distinct: np.ndarray) -> Column:
+    """Read a column from its distinct values, and each row's position among them or MISSING."""
+    import pandas as pd
+
     kinds = {type(value) for value in distinct}
 
     def all_are(*classes: type) -> bool:

@@ -56,7 +56,10 @@ class Grouping:
     def _of_codes(self, codes: list[np.ndarray], rows: int) -> np.ndarray | None:
         if not self:
             return None
-        count, groups = self.combinations.shape[1], codes[0] if codes else np.zeros(rows, np.intp)
+        count = self.combinations.shape[1]
+        if not codes:
+            return np.repeat(np.arange(self.batches), rows // self.batches)
+        groups = codes[0]
         if codes[1:]:
             numbers = _numbered(np.hstack([self.combinations, codes]) - UNSEEN)
             found = np.full(numbers.max() + 1, UNSEEN)

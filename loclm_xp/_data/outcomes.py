@@ -7,20 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._backend import Array, Backend, is_array, namespace
+from .._backend import Array, Backend, compact, namespace
 from .._messages import counted, listing
 from .columns import Labels, Numbers
 from .limits import NUMBER
 from .table import Table, as_array, as_table
-
-_REAL = ("real floating", "integral", "bool")
 
 
 @dataclass(frozen=True)
 class Outcome:
     table: Table
     positions: list[int]  # the columns of x that it is made of, if any
-    given: Any
     shape: tuple[int, ...]  # of one row's values
 
     @classmethod
@@ -50,9 +47,7 @@ class Outcome:
                 f"x has {counted(x.rows, 'row')} but {option} has {table.rows:,}. "
                 "They must have one row for each observation."
             )
-        return cls(
-            table, positions, given, shape or (() if table.is_vector else (len(table.keys),))
-        )
+        return cls(table, positions, shape or (() if table.is_vector else (len(table.keys),)))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -62,12 +57,10 @@ class Outcome:
 
     def read(self, backend: Backend) -> Array:
         """Return a copy (columns, n) of the numbers."""
-        xp, whole, shape = backend.xp, self.given, (len(self.table.columns), self.table.rows)
-        if is_array(whole) and whole.ndim == 2 and namespace(whole).isdtype(whole.dtype, _REAL):
-            if np.ma.isMaskedArray(whole):
-                whole = np.ma.filled(whole.astype(float), np.nan)
-            return xp.reshape(xp.reshape(backend.move(whole).T, (-1,)) * 1, shape)
-        return xp.stack([backend.move(self._numbers(position)) for position in range(shape[0])])
+        if self.table.matrix is not None:
+            return compact(backend.move(self.table.matrix))
+        columns = map(self._numbers, range(len(self.table.columns)))
+        return backend.xp.stack([*map(backend.move, columns)])
 
     def _numbers(self, position: int) -> Array:
         column = self.table.read(position)

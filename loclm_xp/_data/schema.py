@@ -7,7 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import Array, Backend, host_view, is_array, namespace, to_numpy
+from .._backend import (
+    Array,
+    Backend,
+    gather,
+    host_view,
+    indices,
+    is_array,
+    namespace,
+    select,
+    to_numpy,
+)
 from .._messages import BadValue, counted, listing
 from .columns import MISSING, Column, Numbers, recode
 from .groups import Grouping
@@ -17,11 +27,28 @@ from .variables import Variable
 _HOLDS = {"number": "numbers", "date": "dates", "time": "times of day", "duration": "durations"}
 
 
+class Values(NamedTuple):
+    """The variables at some rows, wherever they were given."""
+
+    numbers: list[Array]  # the numeric ones in order, in blocks (k, rows)
+    codes: dict[int, np.ndarray]  # of each factor's levels, by its place among the variables
+
+    def at(self, rows: slice | np.ndarray) -> "Values":
+        def take(values: Array) -> Array:
+            return (
+                values[..., rows]
+                if isinstance(rows, slice)
+                else gather(values, indices(rows, values))
+            )
+
+        return Values([*map(take, self.numbers)], {at: take(own) for at, own in self.codes.items()})
+
+
 class Queries(NamedTuple):
     """New rows, read but not yet judged: what one group cannot predict, another may."""
 
-    values: list[Array]  # each variable's numbers or level codes, wherever they were
-    gaps: list[np.ndarray | None]  # where each has no value, if anywhere
+    values: Values
+    gaps: dict[int, np.ndarray]  # where a variable has no value, for each factor and any others
     groups: np.ndarray | None
     table: Table  # as given, with only the schema's inputs
 
@@ -56,16 +83,25 @@ class Schema:
         """The variable behind each design column."""
         return [variable for variable in self.variables for _ in range(variable.width)]
 
-    def design(self, values: list[Array], rows: int, backend: Backend) -> Array:
-        """Return the design (d, rows) from each variable's numbers or level codes."""
-        xp, parts = backend.xp, []
-        for variable, column in zip(self.variables, values, strict=True):
-            column = backend.move(column)[None, :]
-            if variable.kind == "factor":
-                codes = backend.move(np.arange(1, len(variable.levels)))[:, None]
-                column = xp.astype(column == codes, backend.float)
-            parts.append(column)
-        return xp.concat(parts) if parts else backend.move(np.empty((0, rows)))
+    def design(self, values: Values, rows: int, backend: Backend) -> Array:
+        """Return the design (d, rows), which may be a view of the values."""
+        xp, blocks = backend.xp, [*map(backend.move, values.numbers)]
+        numbers = (
+            blocks[0]
+            if len(blocks) == 1
+            else xp.concat([backend.move(np.empty((0, rows))), *blocks])
+        )
+        if not values.codes:
+            return numbers
+        parts, done = [], 0
+        for count, (at, codes) in enumerate(values.codes.items()):
+            levels = backend.move(np.arange(1, len(self.variables[at].levels)))[:, None]
+            parts += [
+                numbers[done : at - count, :],
+                xp.astype(backend.move(codes) == levels, backend.float),
+            ]
+            done = at - count
+        return xp.concat([*parts, numbers[done:, :]])
 
     def encode(self, newdata: Any) -> Queries:
         """Read the inputs from new rows."""
@@ -73,16 +109,24 @@ class Schema:
             newdata = newdata.to_dict()
         table = self._as_rows(as_table(newdata, "newdata"))
         table = table.only(self.match(table))
-        values, gaps = [], []
-        for position, variable in enumerate(self.variables):
-            if variable.kind == "factor":
-                values.append(recode(table.read_as_factor(position), variable.levels))
-                gaps.append(values[-1] == MISSING)
-            else:
-                key = table.keys[position]
-                values.append(_numbers(variable, table.read(position), key))
-                found = missing_values(values[-1][None, :], [key], "newdata")
-                gaps.append(None if found is None else found[0])
+        numeric = [at for at, variable in enumerate(self.variables) if not variable.levels]
+        codes = {
+            at: recode(table.read_as_factor(at), variable.levels)
+            for at, variable in enumerate(self.variables)
+            if variable.levels
+        }
+        gaps = {at: own == MISSING for at, own in codes.items()}
+        if table.matrix is not None and all(self.variables[at].kind == "number" for at in numeric):
+            blocks = {tuple(numeric): select(table.matrix, tuple(numeric))}
+        else:
+            blocks = {
+                (at,): _numbers(self.variables[at], table.read(at), table.keys[at])[None, :]
+                for at in numeric
+            }
+        for places, block in blocks.items():
+            found = missing_values(block, [table.keys[at] for at in places], "newdata")
+            gaps |= {} if found is None else dict(zip(places, found, strict=True))
+        values = Values([*blocks.values()], codes)
         by = map(table.read_as_factor, range(len(self.variables), len(table.columns)))
         return Queries(values, gaps, self.grouping.of_rows(list(by), table.rows), table)
 

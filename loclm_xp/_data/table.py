@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, is_array, namespace
+from .._backend import Array, is_array, namespace, select
 from .._messages import listing
 from .columns import Column, Labels, read_column, read_labels
 
@@ -20,6 +20,7 @@ class Table:
     columns: list[Any]  # 1-D arrays and narwhals Series
     rows: int
     is_vector: bool = False  # it was given with one dimension
+    matrix: Array | None = None  # (columns, rows): all of it, if it is an array of floats
 
     @cached_property
     def keys(self) -> list[Hashable]:
@@ -35,7 +36,8 @@ class Table:
     def only(self, positions: list[int]) -> "Table":
         """Return some columns, under the keys that they have here."""
         keys, columns = ([each[at] for at in positions] for each in (self.keys, self.columns))
-        return Table(self.source, keys, columns, self.rows)
+        matrix = None if self.matrix is None else select(self.matrix, tuple(positions))
+        return Table(self.source, keys, columns, self.rows, matrix=matrix)
 
     def position(self, key: Hashable, option: str) -> int:
         """Return where the column is that an option names."""
@@ -118,7 +120,11 @@ def _from_array(array: Array, source: str) -> Table:
     if array.ndim < 2:
         column = namespace(array).reshape(array, (-1,))
         return Table(source, None, [column], column.shape[0], is_vector=True)
-    return Table(source, None, [array[:, j] for j in range(array.shape[1])], array.shape[0])
+    columns = [array[:, j] for j in range(array.shape[1])]
+    floats = namespace(array).isdtype(array.dtype, "real floating")
+    if floats and isinstance(array, np.ma.MaskedArray):
+        array = array.filled(np.nan)
+    return Table(source, None, columns, array.shape[0], matrix=array.T if floats else None)
 
 
 def _from_mapping(data: Mapping[Hashable, Any], source: str) -> Table:

@@ -12,22 +12,22 @@ from .._backend import (
     Array,
     Backend,
     backend_of,
+    compact,
     gather,
     host_view,
     indices,
     is_array,
     namespace,
-    needs_gradient,
+    select,
     to_numpy,
-    untracked,
 )
-from .._backend.rounding import merge_near_ties
+from .._backend.rounding import constant_columns
 from .._messages import BadValue, counted, listing, warn
-from .columns import MISSING, Column, Labels, Numbers
+from .columns import MISSING, Column, Labels, Numbers, Unit
 from .groups import Grouping
 from .limits import check_size, check_text
 from .outcomes import Outcome
-from .schema import Schema, missing_values
+from .schema import Schema, Values, missing_values
 from .table import Table, as_table
 from .variables import Variable
 
@@ -101,10 +101,14 @@ def read_training(given: Given, roles: Roles, degree: int, backend: Backend) -> 
     factors = [] if roles.factors is None else table.positions(roles.factors, "factors")
     numbers = [outcome.read(backend) for outcome in outcomes]
     missing = np.zeros(table.rows, bool)
-    for outcome, values in zip(outcomes, numbers, strict=True):
-        gaps = missing_values(values, outcome.table.keys, outcome.table.source)
+    for outcome, own in zip(outcomes, numbers, strict=True):
+        gaps = missing_values(own, outcome.table.keys, outcome.table.source)
         missing |= False if gaps is None else gaps.all(axis=0)
-    columns = [_read(table, at, at in factors, backend, missing) for at in regressors]
+    inputs, declared = (
+        table.only(regressors),
+        {j for j, at in enumerate(regressors) if at in factors},
+    )
+    kinds, x = _read(inputs, declared, backend, missing)
     grouping, groups = _groups(table, by, roles.batches, missing)
     if missing.all():
         raise ValueError("Every row has a missing value in x, y or weights, so none is left.")
@@ -113,25 +117,22 @@ def read_training(given: Given, roles: Roles, degree: int, backend: Backend) -> 
     kept = np.flatnonzero(~missing) if missing.any() else None
     groups = None if groups is None else _only(groups, kept)
 
-    learned = [
-        _learn(table.keys[position], position, column, kept, groups)
-        for position, column in zip(regressors, columns, strict=True)
-    ]
-    varying = [variable for variable, values in learned if values is not None]
-    constant = tuple(variable for variable, values in learned if values is None)
+    varying, constant, values = _learn(inputs, regressors, kinds, x, kept)
     variables = _assign_roles(varying, table, roles, regressors)
-    schema = Schema(variables, constant, grouping, table.names is not None, len(table.columns))
+    schema = Schema(
+        variables, tuple(constant), grouping, table.names is not None, len(table.columns)
+    )
     check_size(schema, degree)
     if kept is not None:
         warn(f"{counted(missing.sum(), 'row')} of {table.rows:,} left out for a missing value.")
     if constant:
         warn(f"Dropped as constant: {listing(map(schema.label, constant))}.")
 
-    y, *weights = (_only(values, kept) for values in numbers)
+    y, *weights = (_only(own, kept) for own in numbers)
     raw = [table.columns[position] for position in range(len(table.columns)) if position not in by]
     return Training(
         schema,
-        schema.design([values for _, values in learned if values is not None], y.shape[1], backend),
+        schema.design(values, y.shape[1], backend),
         y,
         weights[0][0, :] if weights else None,
         groups,
@@ -171,18 +172,28 @@ def _groups(
 
 
 def _read(
-    table: Table, position: int, is_factor: bool, backend: Backend, missing: np.ndarray
-) -> Column:
-    """Read a regressor, and mark the rows where it is missing."""
-    column, key = table.read(position), table.keys[position]
-    if isinstance(column, Labels):
-        _mark(column.codes < 0, key, missing)
-        return replace(column, is_text=column.is_text and not is_factor)
-    moved = replace(column, values=backend.move(column.values))
-    gaps = missing_values(moved.values[None, :], [key], "x")
-    if gaps is not None:
-        _mark(gaps[0], key, missing)
-    return table.read_as_factor(position) if is_factor else moved
+    table: Table, factors: set[int], backend: Backend, missing: np.ndarray
+) -> tuple[list[Labels | Unit], Array]:
+    """Return each regressor's labels or unit, and the numeric ones (k, n). Mark missing rows."""
+    if table.matrix is not None:
+        found: list[Column] = [Numbers(column) for column in table.columns]
+        numbers = compact(backend.move(table.matrix))
+    else:
+        found = [*map(table.read, range(len(table.columns)))]
+        numbers = [backend.move(column.values) for column in found if isinstance(column, Numbers)]
+        numbers = backend.xp.stack(numbers) if numbers else backend.move(np.empty((0, table.rows)))
+    numeric = [at for at, column in enumerate(found) if isinstance(column, Numbers)]
+    gaps = missing_values(numbers, [table.keys[at] for at in numeric], "x")
+    for at, own in zip(numeric, () if gaps is None else gaps, strict=False):
+        _mark(own, table.keys[at], missing)
+    kinds: list[Labels | Unit] = []
+    for at, column in enumerate(found):
+        if isinstance(column, Numbers):
+            kinds.append(table.read_as_factor(at) if at in factors else column.unit)
+        else:
+            _mark(column.codes < 0, table.keys[at], missing)
+            kinds.append(replace(column, is_text=column.is_text and at not in factors))
+    return kinds, select(numbers, tuple(j for j, at in enumerate(numeric) if at not in factors))
 
 
 def _mark(gaps: np.ndarray, key: Hashable, missing: np.ndarray) -> None:
@@ -200,24 +211,33 @@ def _levels(column: Labels, codes: np.ndarray) -> tuple[tuple[Any, ...], np.ndar
 
 
 def _learn(
-    key: Hashable, position: int, column: Column, kept: np.ndarray | None, groups: np.ndarray | None
-) -> tuple[Variable, Array | None]:
-    """Return a regressor's variable and, unless it is constant, its numbers or level codes."""
-    if isinstance(column, Numbers):
-        values = _only(column.values, kept)
-        merged = merge_near_ties(host_view(values), groups)
-        variable, varies = (
-            Variable(key, position, column.unit),
-            namespace(merged).any(merged != merged[0]),
-        )
-        merged = backend_of(values).move(merged)
-        if needs_gradient(values):
-            merged = merged + (values - untracked(values))
-        return variable, merged if varies else None
-    levels, codes = _levels(column, _only(column.codes, kept))
-    if column.is_text:
-        check_text(key, levels, np.bincount(codes))
-    return Variable(key, position, "factor", levels), codes if levels[1:] else None
+    table: Table,
+    positions: list[int],
+    kinds: list[Labels | Unit],
+    numbers: Array,
+    kept: np.ndarray | None,
+) -> tuple[list[Variable], list[Variable], Values]:
+    """Return the variables that vary, the constant ones, and the values of the former."""
+    numbers, codes = _only(numbers, kept), {}
+    flat = constant_columns(host_view(numbers))
+    varying: list[Variable] = []
+    constant: list[Variable] = []
+    verdicts = iter(flat)
+    for key, position, kind in zip(table.keys, positions, kinds, strict=True):
+        if not isinstance(kind, Labels):
+            (constant if next(verdicts) else varying).append(Variable(key, position, kind))
+            continue
+        levels, own = _levels(kind, _only(kind.codes, kept))
+        if kind.is_text:
+            check_text(key, levels, np.bincount(own))
+        if levels[1:]:
+            codes[len(varying)] = own
+        (varying if levels[1:] else constant).append(Variable(key, position, "factor", levels))
+    return (
+        varying,
+        constant,
+        Values([select(numbers, tuple(np.flatnonzero(~flat).tolist()))], codes),
+    )
 
 
 def _only(values: Array, kept: np.ndarray | None) -> Array:

@@ -72,6 +72,9 @@ def cells_of_all_rows(
     Problem b has the queries from fences[b] to fences[b + 1], and `ids` go problem by problem.
     """
     (leaves, rows), ends = layout.shape, np.array([0, ids.shape[0]])
+    if leaves == 1 and ids.shape[0] <= budget.cell:
+        yield Cells(ids[None, :], ids[None, :] >= 0, layout, None, ends[:1])
+        return
     if leaves > 1:
         ends = to_numpy(namespace(ids).searchsorted(ids, indices(fences, ids)))
     counts = ends[1:] - ends[:-1]

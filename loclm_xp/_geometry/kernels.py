@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 from .._backend import Array, clamp, namespace
+from .._cached import cached_property
 
 SMALLEST_WEIGHT = 1e-12
 

@@ -1,7 +1,6 @@
 """Where the rows of some problems lie, how distance is measured, and how the rows are laid out."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,17 @@ from .._backend import (
     Array,
     Namespace,
     argsort,
+    backend_of,
     beside,
     contract,
     device_of,
     gather,
+    host_view,
     indices,
     namespace,
     select,
 )
+from .._cached import cached_property
 from .kernels import Kernel
 from .tree import Boxes, spatial_order
 
@@ -173,14 +175,18 @@ def combination_codes(factor_of: tuple[int | None, ...]) -> np.ndarray:
 def padding_of(sizes: np.ndarray, like: Array) -> Array | None:
     """Return (B, N) where problems of these sizes have no row, or None if all are full."""
     rows = like.shape[-1]
-    if sizes.min() == rows:
+    if sizes.size == 1 or sizes.min() == rows:
         return None
     return namespace(like).arange(rows, device=device_of(like)) >= indices(sizes, like)[:, None]
 
 
 def of_problems(values: Array, problems: np.ndarray) -> Array:
-    """Return values (..., B) for each of some problems. One problem's are left to broadcast."""
-    return values if values.shape[-1] == 1 else gather(values, indices(problems, values))
+    """Return constants (..., B) for each of some problems. One problem's are left to broadcast."""
+    if values.shape[-1] == 1:
+        return values
+    plain = host_view(values)
+    found = gather(plain, indices(problems, plain))
+    return found if plain is values else backend_of(values).move(found, values.dtype)
 
 
 def push_away(coords: Array, padding: Array | None) -> Array:

@@ -14,19 +14,19 @@ _NOWHERE = -1
 class Places(NamedTuple):
     """Where the values (t, q) of a stack belong in a table of all responses by all positions."""
 
-    responses: np.ndarray  # (t, q or 1)
-    positions: np.ndarray | None  # (q,), or None for all in order. Padding is _NOWHERE
+    responses: np.ndarray  # (t, ...), which broadcasts against the positions
+    positions: np.ndarray | None  # q of them, or None for all in order. Padding is _NOWHERE
 
     @classmethod
     def of_rows(cls, members: Members, given: np.ndarray | None = None) -> Self:
         """Return the places of a stack's rows: `given` is each training row's, unless its own."""
         if members.listed is None:
-            return cls(members.responses, given)
+            return cls(members.responses[:, :1], given)
         rows, size = members.rows, members.rows.shape[1]
         rows = rows if given is None else given[rows]
         if members.sizes.min() < size:
             rows = np.where(np.arange(size) < members.sizes[:, None], rows, _NOWHERE)
-        return cls(members.responses.repeat(size, axis=1), rows.ravel())
+        return cls(members.responses[..., None], rows)
 
 
 def placed(
@@ -48,7 +48,7 @@ def placed(
         slots = positions = np.arange(count) if positions is None else positions
         if responses > 1:
             slots = np.where(positions == _NOWHERE, _NOWHERE, own * count + positions)
-            values = xp.broadcast_to(values, (*lead, *slots.shape))
+            values = xp.broadcast_to(values, (*lead, len(own), values.shape[-1]))
         slots = np.where(slots == _NOWHERE, responses * count, slots).ravel()
         put(whole, indices(slots, whole), xp.reshape(values, (*lead, slots.size)))
     return xp.reshape(whole[..., :-1], (*lead, responses, count))

@@ -5,12 +5,12 @@ A problem is what a separate call would fit: the rows of one group that some res
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
 from .._backend import Array, gather, indices, is_numpy, namespace, on_gpu, stable_order, to_numpy
+from .._cached import cached_property
 from .._data.training import Training
 from .._geometry.cells import alike, pieces
 from .._messages import progress_bar
@@ -31,7 +31,12 @@ class Members:
     responses: np.ndarray  # (t, B)
     sizes: np.ndarray  # (B,)
     starts: np.ndarray  # (B,): where each one's rows start in `listed`
-    listed: np.ndarray | None  # rows, problem by problem; None for one problem that has them all
+    listed: np.ndarray | None  # rows, problem by problem; None if they are all the data, in order
+
+    @property
+    def is_everything(self) -> bool:
+        """Whether this is the one problem of a fit."""
+        return self.listed is None and self.sizes.size == 1
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -47,7 +52,9 @@ class Members:
     def take(self, values: Array) -> Array:
         """Return (k, B, N) from values (k, n) of the training rows."""
         if self.listed is None:
-            return values[:, None, :]
+            return namespace(values).reshape(
+                values, (values.shape[0], self.sizes.size, self.sizes[0])
+            )
         return gather(values, indices(self.rows, values))
 
     def take_responses(self, values: Array) -> Array:
@@ -65,11 +72,20 @@ def stacks_of(training: Training, each_response: bool, alone_above: int | None) 
     stack each.
     """
     (responses, rows), columns = training.y.shape, training.x.shape[0]
-    if training.groups is None and training.gaps is None and (responses == 1 or not each_response):
-        first = np.zeros(1, np.intp)
-        return [Members(first, np.arange(responses)[:, None], first + rows, first, None)]
     if alone_above is None:
         alone_above = _ALONE_ABOVE * (16 if on_gpu(training.x) else 1)
+    grouping, together = training.schema.grouping, responses == 1 or not each_response
+    count, size = grouping.count, rows // grouping.count
+    is_stack = count == 1 or (training.usable is None and size <= alone_above)
+    if (
+        is_stack
+        and together
+        and not grouping.variables
+        and training.gaps is None
+        and _all_weigh(training)
+    ):
+        groups, own = np.arange(count), np.arange(responses)[:, None].repeat(count, axis=1)
+        return [Members(groups, own, np.full(count, size), groups * size, None)]
     stacks: list[Members] = []
     for problems in _problems(training, each_response):
         width = columns + len(problems.responses)
@@ -81,6 +97,13 @@ def stacks_of(training: Training, each_response: bool, alone_above: int | None) 
             parts += pieces(chosen, most // size)
         stacks += map(problems.only, parts)
     return stacks
+
+
+def _all_weigh(training: Training) -> bool:
+    """Return whether each of equal batches of rows has one with weight."""
+    if training.weights is None or training.groups is None:
+        return True
+    return bool(to_numpy(training.weights).reshape(training.schema.grouping.count, -1).any(1).all())
 
 
 def _problems(training: Training, each_response: bool) -> Iterator[Members]:

@@ -13,7 +13,7 @@ from .._messages import CountedWarning, warn
 from .placing import Places, placed
 from .problems import for_each_stack, stacks_of
 from .routing import routes
-from .scaling import center_and_scale, range_of, unit_of
+from .scaling import standardised_design
 from .stack_fit import StackFit
 from .state import FitState
 
@@ -110,15 +110,8 @@ def design(state: FitState) -> Array:
     one_response = replace(
         training, y=xp.zeros_like(training.x[:1, :]), weights=None, responses=("",)
     )
-    stacks, parts = stacks_of(one_response, False, None), []
-    for members in stacks:
-        x = members.take(training.x)
-        scaled = x / beside(unit_of(*range_of(x)), x)[..., None]
-        center, scale = (each[..., None] for each in center_and_scale(scaled, members.sizes))
-        dummies = beside(np.array([[[bool(v.levels)]] for v in training.schema.owners]), x)
-        parts.append(
-            xp.reshape(xp.where(dummies, x, (scaled - center) / scale), (x.shape[0], 1, -1))
-        )
+    stacks, shape = stacks_of(one_response, False, None), (training.x.shape[0], 1, -1)
+    parts = [xp.reshape(standardised_design(training, members), shape) for members in stacks]
     return placed(parts, [*map(Places.of_rows, stacks)], (1, training.rows))[:, 0, :]
 
 
@@ -141,7 +134,7 @@ def _at(state: FitState, queries: Queries | None, read: Reader) -> list[Array]:
     if queries is None:
         return _at_rows(state, lambda fit: read(fit, fit.at_rows)[1])
     training, settings, backend = state.training, state.settings, state.training.backend
-    if backend.name != "torch" and needs_gradient(*queries.values):
+    if backend.name != "torch" and needs_gradient(*queries.values.numbers):
         warn(f"A fit on {backend.name} gives no gradient by newdata. Use fit.to('torch').")
     every = routes(training.schema, [fit.rows for fit in state.stacks], queries, settings.unseen)
     busy = [pair for pair in zip(state.stacks, every, strict=True) if pair[1].size]
@@ -153,7 +146,7 @@ def _at(state: FitState, queries: Queries | None, read: Reader) -> list[Array]:
         for request in route.requests(fit, training.schema, queries):
             found, arrays = read(fit, request)
             doubts.append(
-                to_numpy((found.leverage > _FAR) | fit.smoother.breaks_dependence(request))
+                (to_numpy(found.leverage) > _FAR) | fit.smoother.breaks_dependence(request)
             )
             parts.append(arrays)
         marked = np.flatnonzero(np.concatenate(doubts))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend import gather, indices, stable_order
+from .._backend import stable_order
 from .._data.columns import MISSING, UNSEEN
 from .._data.schema import Queries, Schema
 from .._geometry.cells import expanded
@@ -35,6 +35,8 @@ class Route(NamedTuple):
         return problems_of(self.fences)
 
     def places(self, rows: ScaledRows) -> Places:
+        if rows.members.listed is None:
+            return Places(rows.members.responses[:, :1], self.positions)
         return Places(of_problems(rows.members.responses, self.problems), self.positions)
 
     def requests(self, fit: StackFit, schema: Schema, queries: Queries) -> Iterator[Request]:
@@ -42,11 +44,9 @@ class Route(NamedTuple):
         step = max(1, _BATCH // (len(schema.owners) + fit.rows.y.shape[0]))
         for start in range(0, max(self.size, 1), step):
             stop = min(start + step, self.size)
-            if self.positions is None:
-                values = [column[start:stop] for column in queries.values]
-            else:
-                values = [gather(c, indices(self.positions[start:stop], c)) for c in queries.values]
-            fences = self.fences.clip(start, stop) - start
+            run = slice(start, stop)
+            values = queries.values.at(run if self.positions is None else self.positions[run])
+            fences = np.minimum(np.maximum(self.fences, start), stop) - start
             design = schema.design(values, stop - start, fit.smoother.backend)
             yield Request(fit.rows.queries(design, problems_of(fences)), fences, (fit.bandwidth,))
 
@@ -64,13 +64,11 @@ def routes(schema: Schema, stacks: list[ScaledRows], queries: Queries, unseen: s
     for rows, route in zip(stacks, _by_group(schema, stacks, queries), strict=True):
         positions = slice(None) if route.positions is None else route.positions
         problems, refused = route.problems, np.zeros(route.size, bool)
-        for index, gaps in enumerate(queries.gaps):
-            if gaps is None:
-                continue
+        for index, gaps in queries.gaps.items():
             matters = of_problems(rows.columns.varies[index], problems)
             marks = {"a missing value": gaps[positions] & matters}
             if index in rows.columns.seen:
-                codes = queries.values[index][positions]
+                codes = queries.values.codes[index][positions]
                 known = (codes >= 0) & rows.columns.seen[index][problems, codes.clip(0)]
                 marks["an unseen level"] = novel = matters & ~known & (codes != MISSING)
                 if unseen == "error" and novel.any():
@@ -93,16 +91,17 @@ def routes(schema: Schema, stacks: list[ScaledRows], queries: Queries, unseen: s
 
 def _by_group(schema: Schema, stacks: list[ScaledRows], queries: Queries) -> Iterator[Route]:
     count = queries.table.rows
-    if stacks[0].members.listed is None:
-        yield Route(None, np.array([0, count]))
+    if stacks[0].members.listed is None:  # one problem, or equal batches
+        problems = schema.grouping.count
+        yield Route(None, np.arange(problems + 1) * (count // problems))
         return
     groups = np.zeros(count, np.intp) if queries.groups is None else queries.groups
     order = stable_order(groups - UNSEEN)
     ends = np.bincount(groups - UNSEEN, minlength=schema.grouping.count - UNSEEN).cumsum()
     for rows in stacks:
         start, stop = (ends[rows.members.groups - UNSEEN + shift] for shift in (-1, 0))
-        problems, nth = expanded(stop - start)
-        yield Route(order[start[problems] + nth], np.r_[0, np.cumsum(stop - start)])
+        owners, nth = expanded(stop - start)
+        yield Route(order[start[owners] + nth], np.r_[0, np.cumsum(stop - start)])
 
 
 def _value(queries: Queries, position: int, row: int) -> object:
@@ -124,7 +123,7 @@ def _unseen_level(
     schema: Schema, queries: Queries, row: int, index: int, rows: ScaledRows, problem: int
 ) -> BadValue:
     levels = np.array(schema.variables[index].levels, object)[rows.columns.seen[index][problem]]
-    where = "" if rows.members.listed is None else " for one of the responses"
+    where = "" if rows.members.is_everything else " for one of the responses"
     if schema.grouping:
         where = f" in the group {schema.grouping.label(rows.members.groups[problem])!r}"
     fault = (

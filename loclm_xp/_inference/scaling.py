@@ -1,12 +1,26 @@
 """The rows of a stack in the units that the core works in. Each problem has its own."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import groupby
 from typing import Self
 
 import numpy as np
 
-from .._backend import Array, beside, host_view, namespace, to_numpy, untracked
+from .._backend import (
+    Array,
+    backend_of,
+    beside,
+    block_elements,
+    compact,
+    host_view,
+    namespace,
+    needs_gradient,
+    to_numpy,
+    untracked,
+)
+from .._backend.rounding import merged_near_ties
+from .._cached import cached_property
+from .._data.schema import Schema
 from .._data.training import Training
 from .._geometry.space import of_problems, padding_of
 from .._local.terms import Terms
@@ -31,14 +45,15 @@ class ScaledRows:
 
     @classmethod
     def of(cls, training: Training, members: Members, degree: int) -> Self:
-        xp, x, sizes = training.backend.xp, members.take(training.x), members.sizes
-        low, high = range_of(x)
+        xp, sizes = training.backend.xp, members.sizes
+        x, low, high = _with_ties_merged(members.take(training.x), training.schema)
         columns = OwnColumns.find(training.schema, x, low, high)
-        unit = beside(unit_of(*(columns.from_design(end[..., None]) for end in (low, high))), x)
+        unit = beside(_unit_of(*(columns.from_design(end[..., None]) for end in (low, high))), x)
         y = members.take_responses(training.y)
-        y_unit = beside(unit_of(*range_of(y)), y)
-        y = y / y_unit[..., None]
-        center, scale = center_and_scale(untracked(y), sizes)
+        plain = host_view(y)
+        y_unit = beside(_unit_of(*_range_of(plain)), plain)
+        center, scale = center_and_scale(plain / y_unit[..., None], sizes)
+        center, scale = (training.backend.move(each * y_unit) for each in (center, scale))
 
         padding, weight_unit = padding_of(sizes, y), xp.ones_like(center[0, :])
         if training.weights is None:
@@ -60,8 +75,8 @@ class ScaledRows:
             columns.from_design(x) / unit,
             unit[..., 0],
             (y - center[..., None]) / scale[..., None],
-            center * y_unit,
-            scale * y_unit,
+            center,
+            scale,
             weights,
             weight_unit,
         )
@@ -86,30 +101,67 @@ class ScaledRows:
 
     def queries(self, design: Array, problems: np.ndarray) -> Array:
         """Return a design (d, q) in some problems as the core takes it."""
-        return self.columns.from_design(design, problems) / of_problems(self.unit, problems)
+        return compact(self.columns.from_design(design, problems)) / of_problems(
+            self.unit, problems
+        )
 
     def in_y_units(self, values: Array, problems: np.ndarray) -> Array:
         scale, center = (of_problems(each, problems) for each in (self.y_scale, self.y_center))
         return values * scale + center
 
 
+def standardised_design(training: Training, members: Members) -> Array:
+    """Return the whole design (d, B, N), with each problem's numeric columns standardised."""
+    x, low, high = _with_ties_merged(members.take(training.x), training.schema)
+    scaled = x / beside(_unit_of(low, high), x)[..., None]
+    center, scale = (each[..., None] for each in center_and_scale(scaled, members.sizes))
+    dummies = np.array([[[bool(owner.levels)]] for owner in training.schema.owners])
+    return namespace(x).where(beside(dummies, x), x, (scaled - center) / scale)
+
+
 def center_and_scale(values: Array, sizes: np.ndarray) -> tuple[Array, Array]:
     """Return the mean and the standard deviation (k, B) of values (k, B, N); 1 for a constant."""
+    move = backend_of(values).move
+    values = values if needs_gradient(values) else host_view(values)  # which is quicker
     xp, last = namespace(values), values[..., -1:]
     shifted = values - last  # which makes padding zero, and the mean of a constant exact
     mean = xp.sum(shifted, axis=2) / beside(sizes, values)
     deviations, padding = shifted - mean[..., None], padding_of(sizes, values)
-    deviations = deviations if padding is None else xp.where(padding, 0.0, deviations)
+    deviations = deviations if padding is None else deviations * xp.astype(~padding, values.dtype)
     variance = xp.sum(deviations**2, axis=2) / beside(np.maximum(sizes - 1, 1), values)
-    return last[..., 0] + mean, xp.sqrt(xp.where(variance > 0, variance, 1.0))
+    return move(last[..., 0] + mean), move(xp.sqrt(xp.where(variance > 0, variance, 1.0)))
 
 
-def range_of(values: Array) -> tuple[np.ndarray, np.ndarray]:
+def _with_ties_merged(x: Array, schema: Schema) -> tuple[Array, np.ndarray, np.ndarray]:
+    """Return a design (d, B, N) with near ties merged, and its columns' least and greatest."""
+    plain, changes, (_, problems, rows) = host_view(x), [], x.shape
+    xp, ends = namespace(plain), np.empty((2, *x.shape[:2]), to_numpy(plain[:0, ...]).dtype)
+    step, start = max(1, block_elements(plain) // (problems * rows)), 0
+    for is_dummy, owners in groupby(schema.owners, key=lambda owner: bool(owner.levels)):
+        stop = start + len(list(owners))
+        for run in (slice(j, min(j + step, stop)) for j in range(start, stop, step)):
+            if is_dummy:
+                ends[:, run] = _range_of(plain[run, ...])
+                continue
+            columns = xp.reshape(plain[run, ...], (-1, rows))
+            merged, ordered = merged_near_ties(columns)
+            ends[:, run] = [to_numpy(ordered[:, end]).reshape(-1, problems) for end in (0, -1)]
+            changes += [] if merged is columns else [(run, merged - columns)]
+        start = stop
+    if changes:  # adding them is exact, and keeps any graph
+        total = xp.zeros_like(plain)
+        for run, change in changes:
+            total[run, ...] = xp.reshape(change, (-1, problems, rows))
+        x = x + backend_of(x).move(total)
+    return x, ends[0], ends[1]
+
+
+def _range_of(values: Array) -> tuple[np.ndarray, np.ndarray]:
     values = host_view(values)
     xp = namespace(values)
-    return to_numpy(xp.min(values, axis=2)), to_numpy(xp.max(values, axis=2))
+    return to_numpy(xp.min(values, axis=-1)), to_numpy(xp.max(values, axis=-1))
 
 
-def unit_of(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def _unit_of(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Return a power of two near each range. Dividing by it is exact."""
     return np.asarray(np.ldexp(np.ones_like(low), np.frexp(high / 2 - low / 2)[1]))

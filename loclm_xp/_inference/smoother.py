@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,8 +17,10 @@ from .._backend import (
     indices,
     needs_gradient,
     select,
+    to_numpy,
     untracked,
 )
+from .._cached import cached_property
 from .._data.schema import Schema
 from .._geometry.bandwidth import Bandwidth
 from .._geometry.kernels import KERNELS
@@ -108,13 +110,12 @@ class Smoother:
         backward = partial(self._backward, self._plain(request))
         return with_gradient(predictions, self._inputs(request), backward)
 
-    def breaks_dependence(self, request: Request) -> Array:
+    def breaks_dependence(self, request: Request) -> np.ndarray | bool:
         """Return which queries break a relation that all the rows of their problem obey."""
         if self.dependence is None:
             return False
         queries = _for_core(request.queries, self.settings)
-        broken = self.dependence.broken_by(queries, request.problems)
-        return self.backend.move(broken, self.backend.xp.bool)
+        return to_numpy(self.dependence.broken_by(queries, request.problems))
 
     @cached_property
     def dependence(self) -> Dependence | None:

@@ -1,10 +1,10 @@
 """A stack under one bandwidth, and what its fits at the training rows give, computed once."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 from .._backend import Array, device_of, put, untracked
+from .._cached import cached_property
 from .._geometry.bandwidth import Bandwidth
 from .._local.request import Estimates, Request
 from .._run.driver import Answer

@@ -87,7 +87,7 @@ class FitState:
             return self
         for fit in self.stacks:
             members = fit.rows.members
-            if members.listed is None or members.sizes[0] > _WORTH_A_SURFACE:
+            if members.is_everything or members.sizes[0] > _WORTH_A_SURFACE:
                 fit = replace(fit, surface=build_surface(fit.smoother, fit.bandwidth, tol))
             stacks.append(fit)
         return replace(self, stacks=stacks)
@@ -143,7 +143,7 @@ class FitState:
 def smoothers_of(training: Training, settings: Settings) -> list[Smoother]:
     """Return a smoother for each stack of a new fit, and warn of what its problems lack."""
     smoothers = _smoothers(training, settings, _WORTH_A_SURFACE if settings.tol else None)
-    if smoothers[0].rows.members.listed is not None:
+    if not smoothers[0].rows.members.is_everything:
         _warn_of_gaps(training, [smoother.rows for smoother in smoothers])
     return smoothers
 

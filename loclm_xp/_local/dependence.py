@@ -31,7 +31,7 @@ class Dependence:
         if len(terms) == 1:
             return None
         # Full rank on a sample settles the question, and nearly always does.
-        step = max(1, x.shape[2] // (256 // x.shape[1] + 4 * len(terms)))
+        step = max(1, x.shape[2] // (256 // x.shape[1] + 2 * len(terms)))
         sample, among = to_numpy(x[..., ::step]), to_numpy(counted[:, ::step])
         doubtful = np.flatnonzero((present & ~_clearly_independent(terms, sample, among)).any(0))
         if not doubtful.size:

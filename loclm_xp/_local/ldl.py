@@ -6,7 +6,7 @@ Both ways in, from the normal equations and from the rows, end in one triangular
 
 from typing import NamedTuple
 
-from .._backend import Array, contract, namespace
+from .._backend import Array, clamp, contract, namespace
 
 
 class LDL(NamedTuple):
@@ -29,6 +29,7 @@ class Solution(NamedTuple):
 def eliminate(system: Array, floor: Array) -> LDL:
     """Factor [X'WX, X'Wy] (P, P + t, q) in place, leaving out pivots up to `floor` (P, q)."""
     xp = namespace(system)
+    tiny = float(xp.finfo(floor.dtype).smallest_normal)
     pivots, inverse = xp.empty_like(floor), xp.empty_like(floor)
     for j in range(system.shape[0]):
         row = system[j, j:, :]
@@ -36,7 +37,7 @@ def eliminate(system: Array, floor: Array) -> LDL:
             scaled = system[:j, j, :] * pivots[:j, :]
             row = row - contract(system[:j, j:, :], scaled[:, None, :])
         pivots[j, :] = row[0, :]
-        inverse[j, :] = xp.where(row[0, :] > floor[j, :], 1 / row[0, :], 0.0)
+        inverse[j, :] = xp.astype(row[0, :] > floor[j, :], row.dtype) / clamp(row[0, :], tiny)
         system[j, j:, :] = row * inverse[j, :]
     return LDL(system, inverse)
 

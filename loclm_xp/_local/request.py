@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -33,7 +32,7 @@ class Request:
     def target_count(self) -> int:
         return 2 + int(self.queries.shape[0]) if self.slopes else 1
 
-    @cached_property
+    @property
     def problems(self) -> np.ndarray:
         return problems_of(self.fences)
 
@@ -60,7 +59,7 @@ class Request:
 
 def problems_of(fences: np.ndarray) -> np.ndarray:
     """Return the problem (m,) of each query; one value for all, if there is one problem."""
-    return np.repeat(np.arange(fences.size - 1), np.diff(fences) if fences.size > 2 else 1)
+    return np.arange(fences.size - 1).repeat(fences[1:] - fences[:-1] if fences.size > 2 else 1)
 
 
 class Estimates(NamedTuple):

@@ -1,10 +1,10 @@
 """Problems that are solved together, as the core sees them."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
-from .._backend import Array, contract
+from .._backend import Array
+from .._cached import cached_property
 from .._geometry.cells import Cells
 from .._geometry.space import Layout, Space
 from .terms import Products, Terms
@@ -42,10 +42,16 @@ class Stack:
     def size_of_y(self) -> Array:
         """(2, B): over all responses, the largest y^2 and the largest weighted sum of them."""
         xp, squares = self.space.xp, self.y**2
-        weighted = contract(xp.moveaxis(squares, -1, 0), self.prior.T[:, None, :])
+        weighted = xp.sum(squares * self.prior, axis=2)
         return xp.stack([xp.max(squares, axis=(0, 2)), xp.max(weighted, axis=0)])
 
     def candidates(self, cells: Cells) -> Candidates:
+        layout = cells.layout
+        if self.space.problems > 1 and layout.order is not None:  # each leaf is wanted about once
+            layout = Layout(layout.shape, cells.row_numbers(), layout.padding)
+            x, y, prior = map(layout.arranged, (self.space.x, self.y, self.prior[None, ...]))
+            padding = None if layout.padding is None else cells.candidates(layout.padding)
+            return Candidates(x, y, prior[0, ...], padding)
         return Candidates(
             *(
                 None if table is None else cells.candidates(table)

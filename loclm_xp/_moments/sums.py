@@ -75,12 +75,16 @@ def moment_fits(
         features = Features(rows.terms, rows.prior, products.left[:count], products.right[:count])
         weighting = Weighting(space.kernel, radius[..., :distinct], nearest[..., :distinct], power)
         sums = engine.weighted_sums(coords[..., :distinct], rows.coords, weighting, features)
-        return [xp.broadcast_to(part, (count, *radius.shape)) for part in sums]
+        return [
+            xp.broadcast_to(part, (count, *radius.shape)) if distinct else part for part in sums
+        ]
 
     sums = sums_of(products.left.size, 1) + (sums_of(products.gram, 2) if request.variance else [])
     single = dtype == xp.float32
     exact_ties = engine.exact_ties and not single and not request.coefficients
-    weight_error = _weight_error_ulps(coords, radius, nearest, exact_ties)
+    weight_error = _weight_error_ulps(
+        coords, radius, None if space.kernel.compact else nearest, exact_ties
+    )
     largest, squares = (
         of_problems(stack.size_of_y, problems)[which, :, None] for which in range(2)
     )
@@ -104,14 +108,20 @@ def moment_fits(
     return fits
 
 
-def _weight_error_ulps(coords: Array, radius: Array, nearest: Array, exact_ties: bool) -> Array:
-    """Return about how many ulps (S, C, Q) a kernel weight is off by."""
+def _weight_error_ulps(
+    coords: Array, radius: Array, nearest: Array | None, exact_ties: bool
+) -> Array:
+    """Return about how many ulps (S, C, Q) a kernel weight is off by.
+
+    `nearest` is the distance that a Gaussian is relative to.
+    """
     xp, info = namespace(coords), namespace(coords).finfo(coords.dtype)
-    ulps = (contract(coords, coords) + nearest**2) / radius**2
-    ulps = xp.sqrt(ulps) + (nearest / radius) ** 2 if exact_ties else ulps
-    # Cubes of distances must neither overflow nor vanish.
+    # Cubes of distances must neither overflow nor vanish. Dividing by false makes them fail.
     in_range = (radius > info.smallest_normal**0.25) & (
         (radius < info.max**0.25) | xp.isinf(radius)
     )
-    tied = (radius == 0) & exact_ties
-    return xp.where(in_range, ulps, xp.where(tied, xp.zeros_like(ulps), xp.inf))
+    inv_radius_sq = 1 / (radius**2 * xp.astype(in_range, radius.dtype))
+    ulps = contract(coords, coords) * inv_radius_sq
+    ulps = xp.sqrt(ulps) if exact_ties else ulps
+    ulps = ulps if nearest is None else ulps + nearest**2 * inv_radius_sq
+    return xp.where(radius == 0, 0.0, ulps) if exact_ties else ulps

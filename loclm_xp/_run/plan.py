@@ -37,6 +37,7 @@ from .._moments.sums import CenteredRows
 from .threads import thread_limit
 
 _TINY = 1 << 16  # pairs that are not worth planning for
+_ONE_THREAD = 1 << 20  # pairs that would not repay starting another
 _GPU_SEARCH = 2e10  # pairs that a GPU should visit in the time it takes to launch the pruning
 _THREAD_MEMORY = 1 << 26  # elements that the threads may hold together, if the data is smaller
 
@@ -97,7 +98,7 @@ class Plan:
     def threads(self, plain: bool = False) -> int:
         """Return how many blocks may be in hand at once."""
         space = self.space
-        if not is_numpy(space.x) or space.rows * self.request.count <= _TINY:
+        if not is_numpy(space.x) or space.rows * self.request.count <= _ONE_THREAD:
             return 1
         width = self._row_width * (4 if plain else 2)
         if self.one_origin and not plain:
@@ -186,7 +187,11 @@ class Plan:
             finest = SMALLEST_LEAF
         elif self.engine.group and space.rows >= 1024 and not request.bandwidths[0].is_infinite:
             finest = self.engine.group
-        elif self.one_origin or min(ids.shape[0], np.diff(request.fences).max()) <= self.cell:
+        elif (
+            self.one_origin
+            or ids.shape[0] <= self.cell
+            or np.diff(request.fences).max() <= self.cell
+        ):
             return ids
         else:
             finest = self.cell

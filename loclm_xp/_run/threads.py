@@ -11,6 +11,8 @@ from functools import cache
 from itertools import chain, islice
 from typing import Any, TypeVar
 
+import numpy as np
+
 Block = TypeVar("Block")
 Result = TypeVar("Result")
 
@@ -61,6 +63,15 @@ def _join_pool() -> None:
     _THIS_THREAD.in_pool = True
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """Stop glibc from giving each block's temporaries back to the system, at a fault per page.
+
+    It keeps up to twice the largest piece that it has seen freed. This one is never touched.
+    """
+    np.empty(31 << 20, np.uint8)
+
+
 def thread_limit() -> int:
     """Return the least of the cores at hand and of the limits set on BLAS, Numba and PyTorch."""
     if hasattr(_THIS_THREAD, "in_pool"):  # the other cores are taken
@@ -79,6 +90,7 @@ def map_blocks(
     work: Callable[[Block], Result], blocks: Iterable[Block], threads: int
 ) -> Iterator[Result]:
     """Yield `work(block)` in order. Only a few blocks are in hand at once, so Ctrl-C is prompt."""
+    _keep_freed_memory()
     blocks = iter(blocks)
     first = list(islice(blocks, 2 if threads > 1 else 0))
     if len(first) < 2:

@@ -27,7 +27,7 @@ def unmanaged(function: Callable[..., Any]) -> Any:
 
 def plain(array: np.ndarray) -> np.ndarray:
     """Return a contiguous, writable array: each other kind would be compiled for anew."""
-    return np.require(array, requirements=["C", "W"])
+    return array if array.flags.carray else array.copy()
 
 
 def ranks_by_cell(ranks: np.ndarray, cells: int) -> np.ndarray:

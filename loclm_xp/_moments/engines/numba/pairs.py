@@ -4,40 +4,43 @@ import numpy as np
 
 from ...._backend import Array
 from ..base import Engine, Features, Sums, Weighting
-from . import select, sums
+from . import select, select_short, sums
 from .compiling import plain, ranks_by_cell
 from .simd import VECTOR_BYTES
 
 
 def kth_distances(queries: Array, rows: Array, ranks: np.ndarray) -> Array:
+    _, cells, count = queries.shape
+    short = rows.shape[2] <= select_short.MOST_ROWS
+    queries = _in_whole_vectors(queries) if short else plain(queries)
     found = np.empty((len(ranks), *queries.shape[1:]), queries.dtype)
-    select.kth_squared(plain(queries), plain(rows), ranks_by_cell(ranks, rows.shape[1]), found)
-    return np.sqrt(found)
+    search = select_short.kth_squared if short else select.kth_squared
+    search(queries, plain(rows), ranks_by_cell(ranks, cells), found)
+    return np.sqrt(found[..., :count])
 
 
 def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: Features) -> Sums:
-    kernel, radius, _, power = weighting
-    count, info = queries.shape[2], np.finfo(queries.dtype)
-    inv_radius_sq, least, limit = weighting.bounds()
-    scale = (
-        np.minimum(inv_radius_sq ** (kernel.inner / 2), info.max)
-        if kernel.compact
-        else -inv_radius_sq / 2
-    )
-    padded = count + -count % (VECTOR_BYTES // queries.itemsize)
-
-    def pad(array: Array) -> Array:
-        return (
-            array.take(np.arange(padded), axis=-1, mode="clip") if padded > count else plain(array)
-        )
-
-    out = np.empty((features.left.size, *radius.shape[:2], padded), queries.dtype)
-    per_query = (limit, limit.max(axis=0), radius.min(axis=0) ** 2, scale, least)
+    (kernel, radius, _, power), count = weighting, queries.shape[2]
+    scale, least, limit = weighting.bounds()
+    if not kernel.compact:
+        scale = -scale / 2
+    elif kernel.inner == 3:
+        scale = np.minimum(scale * np.sqrt(scale), np.finfo(scale.dtype).max)
+    widest, finest = limit.max(axis=0), radius.min(axis=0) ** 2
+    queries, *per_query = map(_in_whole_vectors, (queries, limit, widest, finest, scale, least))
+    out = np.empty((features.left.size, len(radius), *queries.shape[1:]), queries.dtype)
     sums.weighted_sums(
-        *(pad(queries), plain(rows), *map(pad, per_query), kernel.inner, kernel.outer, power),
+        *(queries, plain(rows), *per_query, kernel.inner, kernel.outer, power),
         *(plain(features.terms), plain(features.prior), features.left, features.right, out),
     )
     return Sums(out[..., :count], out[..., :count])
+
+
+def _in_whole_vectors(array: Array) -> Array:
+    """Pad values of the queries by repeating the last."""
+    count = array.shape[-1]
+    padded = count + -count % (VECTOR_BYTES // array.itemsize)
+    return array.take(np.arange(padded), axis=-1, mode="clip") if padded > count else plain(array)
 
 
 ENGINE = Engine("numba", kth_distances, weighted_sums, group=8, exact_ties=True)

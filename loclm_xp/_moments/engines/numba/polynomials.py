@@ -1,4 +1,4 @@
-"""A compact kernel as a polynomial, multiplied out at compile time so that it stays in registers."""
+"""A compact kernel as a polynomial, multiplied out at compile time to stay in registers."""
 
 from functools import reduce
 from typing import Any, TypeAlias

@@ -10,11 +10,13 @@ import numpy as np
 
 from ...._backend import Array
 from ..base import Engine, Features, Sums, Weighting
+from . import pairs
 from .compiling import aligned, compiled, inline, plain, ranks_by_cell, unmanaged
 from .polynomials import Powers, degree_of, kernel_polynomial
 from .simd import absolute, first_lane, lanes, load, store, zeros
 
 _CANCELLATION = 400.0  # allowed ratio of shadow to sum, for each power of the kernel
+_SHORT = 192  # rows that are sooner visited one by one
 _RUN = 64  # rows added up apart before they join a moment, so that rounding does not pile up
 _BATCH = 256  # queries whose results are held in lanes at once
 
@@ -26,6 +28,8 @@ def kth_distances(queries: Array, rows: Array, ranks: np.ndarray) -> Array:
 
 
 def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: Features) -> Sums:
+    if rows.shape[2] <= _SHORT:
+        return pairs.weighted_sums(queries, rows, weighting, features)
     kernel, radius, _, power = weighting
     values, abs_sums = np.empty((2, features.left.size, *radius.shape), np.float64)
     arrays = (queries[0], rows[0], radius, features.terms, features.prior)

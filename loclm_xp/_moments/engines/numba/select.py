@@ -9,11 +9,11 @@ import numpy as np
 
 from ...._backend import Array
 from .compiling import aligned, compiled, inline, unmanaged
-from .simd import in_range, lanes, load, spread, store, trailing_zeros, zeros
+from .simd import if_less, in_range, lanes, largest_lane, load, spread, store, trailing_zeros, zeros
 
 _BATCH = 4  # queries that share each load of the rows
 _RUN = 32  # keys tested at once for lying in the bracket
-_FEW = 12  # rows in a bracket that needs no narrowing
+_FEW = 16  # rows in a bracket that needs no narrowing
 _INFINITY = 0x7F800000  # the key of an infinite distance
 
 
@@ -26,7 +26,7 @@ def kth_squared(queries: Array, rows: Array, ranks: Array, found: Array) -> None
     coarse_rows = aligned((runs, columns, _RUN), np.float32)
     coarse_queries = np.empty((columns, _BATCH), np.float32)
     squared = aligned((1, _BATCH, runs * _RUN), np.float32)
-    keys, inside = squared.view(np.int32), np.empty(size, rows.dtype)
+    keys, inside = squared.view(np.int32), np.empty(size + lanes(rows), rows.dtype)
     guesses = np.full(len(ranks), -1, np.int64)
     slopes = np.full(len(ranks), 2.0**24 / size)  # keys per rank
     few = _FEW + size // 1024
@@ -164,6 +164,7 @@ def _collect(
             inside[np.uintp(taken)] = total
             taken += 1
             extra += keys[row] <= low
+    store(inside, (taken,), zeros(rows) + np.inf)  # `_select` reads whole vectors
     return taken, extra
 
 
@@ -185,10 +186,11 @@ def _select(values: Array, count: int, rank: int) -> float:
             return pivot
         low, high = (low, j) if rank <= j else (i, high)
     # The answer is the largest value with at most `rank` below it. Counting has no branches.
+    # What lies past `high` is no smaller than any of these, so it can at most tie with the answer.
     best = values.dtype.type(0)
-    for i in range(low, high + 1):
-        smaller = low
-        for j in range(low, high + 1):
-            smaller += values[np.uintp(j)] < values[np.uintp(i)]
-        best = max(best, values[i] if smaller <= rank else best)
+    for first in range(low, high + 1, lanes(values)):
+        some, smaller = load(values, (first,)), zeros(values)
+        for j in range(np.uintp(low), np.uintp(high + 1)):
+            smaller += if_less(spread(values, (j,)), some, 1.0, 0.0)
+        best = max(best, largest_lane(if_less(rank - low, smaller, 0.0, some)))
     return best

@@ -106,6 +106,23 @@ def first_lane(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def largest_lane(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value, count, index = arguments[0], vector.lanes, ir.IntType(32)
+        while count > 1:
+            count //= 2
+            kind = ir.VectorType(index, count)
+            low, high = (
+                builder.shuffle_vector(value, value, kind([*range(start, start + count)]))
+                for start in (0, count)
+            )
+            value = builder.select(builder.fcmp_ordered("<", low, high), high, low)
+        return builder.extract_element(value, index(0))
+
+    return vector.dtype(vector), emit
+
+
+@intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write a vector from array[index] on."""
 
@@ -157,13 +174,19 @@ def at_most(_: Any, a: Any, limit: Any) -> Any:
 
 
 @intrinsic
-def keep_if_less(_: Any, value: Any, a: Any, b: Any) -> Any:
-    """Return `value` in the lanes where a < b, and zero in the others."""
+def at_least(_: Any, a: Any, limit: Any) -> Any:
+    """Return max(a, limit), and the limit for NaN."""
+    return _operation(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y), (a, limit))
 
-    def emit(builder: Any, value: Any, a: Any, b: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", a, b), value, ir.Constant(value.type, None))
 
-    return _operation(emit, (value, a, b))
+@intrinsic
+def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """Return `then` in the lanes where a < b, and `otherwise` in the others."""
+
+    def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
+
+    return _operation(emit, (a, b, then, otherwise))
 
 
 @intrinsic
@@ -213,3 +236,4 @@ def _overload(operators: tuple[Any, Any], instruction: str) -> None:
 _overload((operator.add, operator.iadd), "fadd")
 _overload((operator.sub, operator.isub), "fsub")
 _overload((operator.mul, operator.imul), "fmul")
+_overload((operator.truediv, operator.itruediv), "fdiv")

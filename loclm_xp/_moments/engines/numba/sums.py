@@ -49,11 +49,13 @@ def weighted_sums(
         np.empty(rows.shape[0], np.uintp),
     )
     grouped = aligned((groups, rows.shape[0], width), dtype)
-    tile = np.zeros((_CHUNK, _STRIDE), dtype)
+    tile = np.zeros((min(_CHUNK, features + _PANEL), _STRIDE), dtype)
     totals = aligned((groups * radii, features + 1, width), dtype)
     present, active = np.empty(terms.shape[0], np.bool_), np.empty(features + _PANEL, np.uintp)
     for cell in range(cells):
-        totals[:] = 0
+        for owner in range(groups * radii):
+            for feature in range(features + 1):
+                store(totals, (owner, feature, 0), zeros(rows))
         for group in range(groups):
             for column in range(rows.shape[0]):
                 store(grouped, (group, column, 0), load(queries, (column, cell, group * width)))

@@ -13,7 +13,7 @@ from .simd import (
     absolute,
     any_less,
     at_most,
-    keep_if_less,
+    if_less,
     load,
     spread,
     sqrt,
@@ -29,7 +29,7 @@ _TAYLOR = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
 def prepare_rows(rows: Array, cell: int, start: int, stop: int, tile: Array, columns: Array) -> int:
     """Write -2x for the columns that are not all zero on a tile, and last |x|^2. Count them."""
     size, used, last = np.uintp(stop - start), 0, tile.shape[0] - 1
-    tile[last, :] = np.inf  # rows past the end are near nothing
+    tile[last, size : size + 4] = np.inf  # rows past the end are near nothing
     tile[last, :size] = 0
     for column in range(rows.shape[0]):
         nonzero = False
@@ -154,7 +154,7 @@ def weigh(
             weight = _exp(at_most((distance - least) * scale, 0))
         if power == 2:
             weight *= weight
-        store(weights, (slot, i, 0), keep_if_less(weight, distance, limit))
+        store(weights, (slot, i, 0), if_less(distance, limit, weight, 0.0))
     return count
 
 
