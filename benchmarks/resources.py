@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .harness import report
 
-SETUP = "from loclm_xp import *; from benchmarks.harness import data; "
+SETUP = "import numpy; from loclm_xp import *; from benchmarks.harness import data; "
 COMMAND = "import sys; from loclm_xp.cli import main; sys.exit(main())"
 MAKE_FILES = """
 import sys, duckdb, pandas
@@ -57,6 +57,10 @@ def run():
         "200,000 x 8, 20,000 queries": "x, y = data(200_000, 8); loclm(x, y).predict(x[:20_000])",
         "20,000 x 100, fitted": "loclm(*data(20_000, 100)).fitted()",
         "1,000,000 x 1, intervals": "loclm(*data(1_000_000, 1)).interval()",
+        "100,000 groups of 100, fitted": (
+            "x, y = data(10**7, 1); group = numpy.arange(10**7) // 100; "
+            "loclm({'x': x[:, 0], 'group': group}, y, 0.3, by='group').fitted()"
+        ),
         "20,000 x 8, forward and backward": "from benchmarks.autograd import *; gradients(ours)",
     }.items():
         seconds, peak = process(SETUP + script)

@@ -344,3 +344,13 @@ def test_a_model_knows_its_own_levels_in_any_file(run):
 def test_numbers_among_words_draw_a_warning(run):
     pd.DataFrame({"x": ["0", "1", "unknown", "refused"] * 3, "y": range(12)}).to_csv("t.csv")
     assert "has numbers but also 'unknown', 'refused'" in run("fit t.csv --response y")[1]
+
+
+@pytest.mark.filterwarnings("ignore::loclm_xp.LoclmWarning")
+def test_groups_are_fitted_apart_and_saved(run, shops):
+    expected = loclm(shops[["size", "town", "open"]], shops["sales"], by=["town", "open"]).fitted()
+    out, _ = run("fit shops.csv --response sales --columns size --by town open -o m")
+    assert "('Köln', False), ('Köln', True)" in out
+    assert_close(predictions(run("predict m shops.csv")[0]), expected)
+    shops.assign(town="Rome").to_csv("new.csv", index=False)
+    assert "row 1, is in the group 'Rome'," in run("predict m new.csv", status=1)[1]

@@ -35,6 +35,17 @@ def test_arrays(columns, responses):
     assert_close(fit.fitted(), lazy.compute())
 
 
+def test_groups_and_trailing_axes():
+    x, y = sample(90, 2)
+    table = pd.DataFrame({"a": x[:, 0], "g": np.arange(90) // 30})
+    fit = loclm(table, y[:, None, None] * np.arange(1, 7).reshape(2, 3), by="g")
+    lazy = predict(fit, da.from_array(table.to_numpy(), chunks=(40, 2)))
+    assert lazy.shape == (90, 2, 3)
+    assert_close(lazy.compute(), fit.fitted())
+    frame = predict(fit, dd.from_pandas(table, npartitions=4)).compute()
+    assert_close(frame["y1_2"], fit.fitted()[:, 1, 2])
+
+
 def test_a_cluster_gives_the_same_values_when_a_worker_is_killed(tmp_path):
     x, y = sample(300, 2)
     fit, queries, mark = loclm(x, y), sample(1200, 2, "uniform", seed=1)[0], tmp_path / "killed"

@@ -40,7 +40,7 @@ def test_the_reference_names_everything_public():
     text = (ROOT / "docs/api.md").read_text()
     members = [name for name in dir(loclm_xp.Fit) if not name.startswith("_")]
     for name in (*loclm_xp.__all__, *members, *inspect.signature(loclm_xp.loclm).parameters):
-        assert f"`{name}" in text
+        assert re.search(rf"`{name}[`(]", text), name
 
 
 def test_learning_scales_fades_the_noise_columns():

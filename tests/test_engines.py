@@ -13,7 +13,8 @@ from reference import Reference
 from support import assert_close, column
 
 from loclm_xp._backend import argsort, choose_backend, counting, host_view, primitives, to_numpy
-from loclm_xp._geometry.kernels import KERNELS
+from loclm_xp._geometry.kernels import KERNELS, Kernel
+from loclm_xp._geometry.space import push_away
 from loclm_xp._moments.engines import Job, choose_engine
 from loclm_xp._moments.engines.base import Features, Weighting
 
@@ -70,12 +71,69 @@ def test_weighted_sums(place, kernel, dtype, power, tolerance):
     radius = np.stack([random.uniform(1, 3, (2, 11)), np.full((2, 11), np.inf)])
     nearest = distances.min(axis=-1) * (kernel == "gaussian")
     weighting = Weighting(KERNELS[kernel], move(radius, dtype), move(nearest, dtype), power)
-    features = Features(move(terms, dtype), move(prior, dtype), left.copy(), right.copy())
+    features = Features(
+        move(terms, dtype), move(prior, dtype), left.copy(), right.copy(), np.array([0])
+    )
     with np.errstate(all="ignore"):  # as the core calls it
         sums = engine.weighted_sums(move(q, dtype), move(x, dtype), weighting, features)
     weights = np.vectorize(reference.kernel_weights, signature="(n),()->(n)")(distances, radius)
     expected = np.einsum("scqn,fcn->fscq", weights**power, prior * terms[left] * terms[right])
     assert_close(sums.values, expected, tolerance)
+
+
+@pytest.mark.parametrize("shape", ["normal", "coarse", "heavy"])
+@pytest.mark.parametrize("rows", [40, 300, 1100])
+def test_each_cell_has_its_own_ranks_and_padding(place, shape, rows):
+    (engine, move), (q, x, distances) = engine_at(place), cells(shape, 9, rows)
+    real = np.array([rows, rows // 2])
+    padding = np.arange(rows) >= real[:, None]
+    ranks = np.array([[0, 0], real // 3, real // 3 + [1, 0], real - 1])
+    with np.errstate(all="ignore"):  # as the core calls it
+        found = engine.kth_distances(move(q), move(push_away(x, padding)), ranks)
+    ordered = np.sort(np.where(padding[:, None], np.inf, distances))
+    expected = ordered[np.arange(2), :, ranks]
+    np.testing.assert_allclose(to_numpy(found) ** 2, expected**2, rtol=1e-11, atol=1e-11)
+
+
+def test_an_engine_knows_a_kernel_by_its_two_powers_alone(place):
+    (engine, move), (q, x, distances) = engine_at(place), cells("normal", 3, 50)
+    first, ones = np.array([0]), move(np.ones((1, 2, 50)))
+    for inner, outer in ((2, 1), (3, 1), (2, 3)):
+        weighting = Weighting(Kernel(inner, outer), move(np.full((1, 2, 3), 2)), move(q[0] * 0), 1)
+        features = Features(ones, ones[0, ...], first, first, first)
+        sums = engine.weighted_sums(move(q), move(x), weighting, features).values
+        assert_close(sums[0, 0, ...], np.sum((1 - (distances / 2) ** inner).clip(0) ** outer, 2))
+
+
+@pytest.mark.parametrize("shape", ["normal", "tied", "heavy", "clustered"])
+@pytest.mark.parametrize("kernel", [Kernel(3, 3), Kernel(2, 2), Kernel(2, 1)], ids=str)
+@pytest.mark.parametrize("power", [1, 2])
+def test_running_sums_are_within_the_error_that_they_report(shape, kernel, power, monkeypatch):
+    engine, random = choose_engine("numba", Job(np.zeros(1), 0, True)), np.random.default_rng(1)
+    monkeypatch.delattr("loclm_xp._moments.engines.numba.pairs.weighted_sums")
+    q, x = (np.sort(points) for points in cells(shape, 700, 400, columns=1)[:2])
+    distances, ranks = (
+        abs(q[0, :, :, None] - x[0, :, None, :]),
+        np.array([[5, 30], [6, 398], [7, 399]]),
+    )
+    radius = engine.kth_distances(q, x, ranks)
+    assert (radius == np.sort(distances)[np.arange(2), :, ranks]).all()
+
+    terms = np.concatenate([np.ones_like(x), x, random.normal(size=(2, 2, 400))])
+    prior, (left, right) = random.random((2, 400)), np.triu_indices(4)
+    squares = np.flatnonzero(left == right)
+    weighting = Weighting(kernel, radius, 0 * radius[0], power)
+    sums, abs_sums = engine.weighted_sums(
+        q, x, weighting, Features(terms, prior, left, right, squares)
+    )
+    with np.errstate(all="ignore"):
+        u = np.where(distances == 0, 0, distances / radius[..., None]).astype(np.longdouble)
+    weights = (1 - u**kernel.inner).clip(0) ** kernel.outer
+    weights = np.where(weights < 1e-12, 0, weights) ** power
+    expected = np.einsum("scqn,fcn->fscq", weights, prior * terms[left] * terms[right])
+    bound = np.sqrt(abs_sums[left] * abs_sums[right])
+    assert (abs(sums - expected) <= 1e-14 * bound).all()
+    assert np.mean(abs_sums <= 400**power * expected[squares]) > 0.5
 
 
 @pytest.mark.parametrize("shape", ["normal", "coarse", "tied", "heavy", "sorted", "constant"])

@@ -38,6 +38,17 @@ def test_a_factor_gives_a_curve_for_each_level_and_labels_stay_text():
     ]
 
 
+@allow_warnings
+def test_each_group_has_a_curve_over_its_own_rows():
+    data = dataset("iris")
+    y = data[["Sepal.Length", "Sepal.Width"]].mask(data["Petal.Length"] > 6, axis=0)
+    y["Sepal.Length"] = data["Sepal.Length"]
+    fit = loclm(data[["Species", "Petal.Length"]], y, by="Species")
+    grid, curve = fit.plot(response=1).axes[0].lines[2].get_data()
+    assert (grid[0], grid[-1]) == (4.5, 6)
+    assert_close(fit.predict({"Species": "virginica", "Petal.Length": grid})[:, 1], curve)
+
+
 def test_two_regressors_give_a_contour():
     ax, colorbar = loclm(dataset("topo"), "z").plot().axes
     assert (ax.get_xlabel(), ax.get_ylabel(), colorbar.get_ylabel()) == ("x", "y", "z")

@@ -53,3 +53,11 @@ def test_a_list_of_rows_keeps_its_numbers():
         data.iloc[:, 3:].to_numpy().tolist(), data.iloc[:, 0]
     )
     assert model.model_.columns == ["x0", "x1[versicolor]", "x1[virginica]"]
+
+
+def test_groups():
+    data = dataset("iris")
+    x, y = data.iloc[:, 2:], data.iloc[:, 0]
+    expected = loclm(x, y, by="Species").fitted()
+    assert_close(LocalLinearRegressor(by="Species").fit(x, y).predict(x), expected)
+    assert_close(LocalLinearRegressor(by=2).fit(x.to_numpy(), y).predict(x.to_numpy()), expected)

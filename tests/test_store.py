@@ -43,6 +43,36 @@ def test_a_file_of_format_1_opens_whole(place):
     )
 
 
+def test_a_pickle_of_format_1_opens_with_one_surface_for_several_robust_responses(passes):
+    opened = pickle.loads((CASES / "format-1.pickle").read_bytes())
+    x = np.linspace(0, 6, 300)
+    y = np.c_[np.sin(x), 100 * np.cos(x)] + np.cos(x * x * 1000)[:, None] / 10
+    predictions = opened.predict([1.0, 4.0])
+    assert not passes
+    assert_close(predictions, [[0.7329321182, 47.5948563902], [-0.673673163, -58.824211985]], 1e-9)
+    assert_close(opened.hatvalues().sum(axis=0), loclm(x, y, 0.4, robust=1).hatvalues().sum(axis=0))
+
+
+def many_of_everything():
+    """The data and the fit that cases/format-2.loclm was saved from."""
+    i = np.arange(2200)
+    table = pd.DataFrame({"u": np.sin(i), "v": np.cos(3 * i), "g": np.where(i < 60, i % 2, 2)})
+    y = np.sin(table[["u", "v"]].to_numpy()[:, None, :] + np.cos(i * i)[:, None, None] / 10)
+    y[::7, 0, 1] = np.nan
+    return table, loclm(table, y, 0.8, by="g", weights=1 + i % 3, robust=1, tol=0.02)
+
+
+def test_a_file_of_format_2_opens_whole(fast_place):
+    (table, fit), opened = (
+        many_of_everything(),
+        load(CASES / "format-2.loclm", **fast_place.options),
+    )
+    assert "2,200 rows in 3 groups" in repr(opened)
+    assert "(interpolated)" in repr(opened)
+    assert_close(opened.interval(table[55:65]).upper, fit.interval(table[55:65]).upper)
+    assert_close(opened.fitted(), fit.fitted(), 0.02)
+
+
 @pytest.mark.parametrize(
     "options",
     [{"span": "auto", "robust": 2}, {"neighbors": 30}, {"span": np.inf}, {"tau": 2.5, "degree": 2}],

@@ -52,12 +52,14 @@ def test_each_combination_of_levels_has_its_own_surface():
     assert_close(fit.predict(absent), exact.predict(absent))
 
 
-@pytest.mark.parametrize(("columns", "tol"), [(5, 0.01), (2, 1e-13)])
-def test_where_no_surface_will_do_the_fit_is_exact(columns, tol):
+@pytest.mark.parametrize(
+    ("columns", "span", "tol"), [(5, 0.3, 0.01), (2, 0.3, 1e-13), (2, 0.005, 0.01)]
+)
+def test_where_no_surface_will_do_the_fit_is_exact(columns, span, tol):
     x, y = sample(2000, columns)
-    fit = loclm(x, y, 0.3, tol=tol)
+    fit = loclm(x, y, span, tol=tol)
     assert "(exact)" in repr(fit)
-    assert_close(fit.fitted(), loclm(x, y, 0.3).fitted(), 1e-12)
+    assert_close(fit.fitted(), loclm(x, y, span).fitted(), 1e-12)
 
 
 def test_a_saved_model_keeps_its_surface(passes):
@@ -68,7 +70,7 @@ def test_a_saved_model_keeps_its_surface(passes):
     assert not passes
 
 
-@pytest.mark.parametrize("options", [{"tau": 0.2}, {"neighbors": 10}, {"span": 0.3}], ids=str)
+@pytest.mark.parametrize("options", [{"tau": 0.2}, {"neighbors": 400}, {"span": 0.3}], ids=str)
 @pytest.mark.parametrize("seed", [1, 3])
 def test_the_tolerance_holds_when_a_few_rows_have_most_of_the_error(options, seed):
     random = np.random.default_rng(seed)
@@ -76,7 +78,7 @@ def test_the_tolerance_holds_when_a_few_rows_have_most_of_the_error(options, see
     y = np.sin(x) + 0.2 * random.standard_t(2, 6000)
     table = {"x": x, "g": random.choice(list("abc"), 6000, p=[0.7, 0.298, 0.002])}
     gap = loclm(table, y, tol=0.01, **options).fitted() - loclm(table, y, **options).fitted()
-    assert rms(gap) < 0.01 * y.std()
+    assert 1e-6 < rms(gap) < 0.01 * y.std()
 
 
 def test_four_columns_have_a_surface_whose_fitted_values_are_computed_once(monkeypatch):

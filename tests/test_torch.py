@@ -2,6 +2,7 @@
 
 import copy
 import io
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -98,14 +99,24 @@ def test_the_gradient_by_y_is_the_smoother_and_skips_missing_rows(tensors):
         assert_close(gradient, loclm(x, np.eye(20)).predict(0.2)[0])
 
 
-def test_backward_keeps_nothing_of_the_size_of_queries_times_rows(tensors):
-    x, y = tensors(*sample(600, 3))
-    sizes = []
+def test_backward_holds_nothing_of_the_size_of_queries_times_rows(monkeypatch):
+    for module in ("plan", "backward"):
+        monkeypatch.setattr(f"loclm_xp._run.{module}.thread_limit", lambda: 2)
+    x, y = (torch.tensor(a, requires_grad=True) for a in sample(9000, 3))
+    loclm(x, y).predict(x[:300]).sum().backward()
+    saved = []
     with torch.autograd.graph.saved_tensors_hooks(
-        lambda t: sizes.append(t.numel()) or t, lambda t: t
+        lambda t: saved.append(t.numel()) or t, lambda t: t
     ):
-        loclm(x, y).fitted()
-    assert max(sizes) <= x.numel()
+        loss = loclm(x, y).fitted().square().sum()
+    x.grad = None
+    tracemalloc.start()  # CPU tensors are worked on by NumPy, which it sees
+    loss.backward()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert max(saved) <= x.numel()
+    assert 1e6 < peak < 9000 * 9000 * 8 / 6
+    assert x.grad.abs().min() > 0
 
 
 def test_tf32_settings_do_not_reach_float32_fits(fast_place):

@@ -30,6 +30,8 @@ def compact(array: Array) -> Array:
 
 def contract(a: Array, b: Array) -> Array:
     """Return the sum over the first axis of `a * b`."""
+    if a.shape[0] == 1:
+        return a[0, ...] * b[0, ...]
     if is_numpy(a):
         return np.einsum("k...,k...->...", a, b)
     return namespace(a).sum(a * b, axis=0)
@@ -84,6 +86,8 @@ def add_at(array: Array, index: Array, values: Array) -> None:
 def argsort(values: Array) -> Array:
     """Return the order of the last axis of floats; ties come in any order."""
     count = values.shape[-1]
+    if is_numpy(values) and (values[..., 1:] >= values[..., :-1]).all():  # as time often is
+        return np.arange(count) + np.zeros((*values.shape[:-1], 1), np.intp)
     if not is_numpy(values) or values.ndim > 1 or count < 1 << 16 or not np.isfinite(values).all():
         return namespace(values).argsort(values, stable=False)
     # NumPy sorts values thrice as fast as it orders them, so each carries its position in its

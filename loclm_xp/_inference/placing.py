@@ -1,5 +1,7 @@
 """Putting the results of stacks back in the caller's order."""
 
+import math
+import threading
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -22,33 +24,45 @@ class Places(NamedTuple):
         """Return the places of a stack's rows: `given` is each training row's, unless its own."""
         if members.listed is None:
             return cls(members.responses[:, :1], given)
-        rows, size = members.rows, members.rows.shape[1]
+        rows, size = members.rows, members.sizes.max()
         rows = rows if given is None else given[rows]
         if members.sizes.min() < size:
             rows = np.where(np.arange(size) < members.sizes[:, None], rows, _NOWHERE)
         return cls(members.responses[..., None], rows)
 
 
-def placed(
-    parts: Sequence[Array], places: Sequence[Places], shape: tuple[int, int], fill: float = np.nan
-) -> Array:
-    """Return (..., responses, positions) from each stack's values (..., t, q).
+class Collector:
+    """Tables (..., responses, positions) that stacks fill in, each from its own thread."""
 
-    With one response in `shape`, the values are those that all responses share.
-    """
-    xp, first, (responses, count) = namespace(parts[0]), parts[0], shape
-    if places[0].positions is None and first.shape[-2] == responses:
-        return first
-    lead = first.shape[:-2]
-    # One more place takes the padding.
-    whole = xp.full(
-        (*lead, responses * count + 1), fill, dtype=first.dtype, device=device_of(first)
-    )
-    for values, (own, positions) in zip(parts, places, strict=True):
-        slots = positions = np.arange(count) if positions is None else positions
-        if responses > 1:
-            slots = np.where(positions == _NOWHERE, _NOWHERE, own * count + positions)
-            values = xp.broadcast_to(values, (*lead, len(own), values.shape[-1]))
-        slots = np.where(slots == _NOWHERE, responses * count, slots).ravel()
-        put(whole, indices(slots, whole), xp.reshape(values, (*lead, slots.size)))
-    return xp.reshape(whole[..., :-1], (*lead, responses, count))
+    def __init__(self, responses: int, positions: int, fill: float = np.nan) -> None:
+        """With one response, the values are those that all the responses share."""
+        self._shape, self._fill, self._lock = (responses, positions), fill, threading.Lock()
+        self._flat: list[Array] = []  # with one more place at the end, which takes the padding
+        self._whole: Sequence[Array] = ()
+
+    def add(self, parts: Sequence[Array], places: Places) -> None:
+        """Take a stack's values (..., t, q) for each table."""
+        xp, (responses, count), (own, slots) = namespace(parts[0]), self._shape, places
+        if slots is None and parts[0].shape[-2] == responses:
+            self._whole = parts
+            return
+        with self._lock:
+            self._flat = self._flat or [self._blank(part) for part in parts]
+        slots = np.arange(count) if slots is None else slots
+        slots = np.where(
+            slots == _NOWHERE, responses * count, own * count + slots if responses > 1 else slots
+        )
+        for flat, part in zip(self._flat, parts, strict=True):
+            put(
+                flat, indices(slots.ravel(), flat), xp.reshape(part, (*flat.shape[:-1], slots.size))
+            )
+
+    def tables(self) -> Sequence[Array]:
+        return self._whole or [
+            namespace(flat).reshape(flat[..., :-1], (*flat.shape[:-1], *self._shape))
+            for flat in self._flat
+        ]
+
+    def _blank(self, part: Array) -> Array:
+        shape = (*part.shape[:-2], math.prod(self._shape) + 1)
+        return namespace(part).full(shape, self._fill, dtype=part.dtype, device=device_of(part))

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._backend import Array, gather, indices, is_numpy, namespace, on_gpu, stable_order, to_numpy
-from .._cached import cached_property
 from .._data.training import Training
 from .._geometry.cells import alike, pieces
 from .._messages import progress_bar
@@ -38,7 +37,7 @@ class Members:
         """Whether this is the one problem of a fit."""
         return self.listed is None and self.sizes.size == 1
 
-    @cached_property
+    @property
     def rows(self) -> np.ndarray:
         """(B, N): the training rows, padded by repeating the last."""
         places = np.minimum(np.arange(self.sizes.max()), self.sizes[:, None] - 1)

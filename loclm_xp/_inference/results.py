@@ -10,7 +10,7 @@ from .._data.schema import Queries
 from .._geometry.space import of_problems
 from .._local.request import Estimates, Request
 from .._messages import CountedWarning, warn
-from .placing import Places, placed
+from .placing import Collector, Places
 from .problems import for_each_stack, stacks_of
 from .routing import routes
 from .scaling import standardised_design
@@ -48,10 +48,14 @@ def residuals(state: FitState, left_out: bool = False) -> Array:
 def hat_values(state: FitState) -> Array:
     """With one row for all the responses, if they share their smoother."""
     responses = 1 if state.shares_rows else None
-    return _at_rows(state, lambda fit: [fit.hat[None, :] * 1], 0.0, responses)[0]
+
+    def read(fit: StackFit) -> list[Array]:
+        return [fit.xp.stack([fit.hat] * (responses or fit.y.shape[0]))]
+
+    return _at_rows(state, read, 0.0, responses)[0]
 
 
-def intervals(state: FitState, queries: Queries | None, level: float, kind: str) -> list[Array]:
+def intervals(state: FitState, queries: Queries | None, level: float, kind: str) -> Sequence[Array]:
     """Return the fit, its standard error, and the lower and upper bounds."""
     from scipy.special import stdtrit
 
@@ -72,7 +76,7 @@ def intervals(state: FitState, queries: Queries | None, level: float, kind: str)
     return _at(state, queries, read)
 
 
-def coefficients(state: FitState, queries: Queries | None, se: bool) -> list[Array]:
+def coefficients(state: FitState, queries: Queries | None, se: bool) -> Sequence[Array]:
     """Return the intercept and a slope for each design column, then their standard errors."""
     columns = state.training.x.shape[0]
 
@@ -110,9 +114,11 @@ def design(state: FitState) -> Array:
     one_response = replace(
         training, y=xp.zeros_like(training.x[:1, :]), weights=None, responses=("",)
     )
-    stacks, shape = stacks_of(one_response, False, None), (training.x.shape[0], 1, -1)
-    parts = [xp.reshape(standardised_design(training, members), shape) for members in stacks]
-    return placed(parts, [*map(Places.of_rows, stacks)], (1, training.rows))[:, 0, :]
+    collector, shape = Collector(1, training.rows), (training.x.shape[0], 1, -1)
+    for members in stacks_of(one_response, False, None):
+        own = xp.reshape(standardised_design(training, members), shape)
+        collector.add([own], Places.of_rows(members))
+    return collector.tables()[0][:, 0, :]
 
 
 def _at_rows(
@@ -120,16 +126,17 @@ def _at_rows(
     read: Callable[[StackFit], Sequence[Array]],
     fill: float = np.nan,
     responses: int | None = None,
-) -> list[Array]:
+) -> Sequence[Array]:
     training, usable = state.training, state.training.usable
-    shape = (responses or len(training.responses), training.rows if usable is None else usable.size)
-    given = None if usable is None else np.flatnonzero(usable)
-    found = state.each(lambda fit: (read(fit), Places.of_rows(fit.rows.members, given)))
-    parts, places = zip(*found, strict=True)
-    return [placed(same, places, shape, fill) for same in zip(*parts, strict=True)]
+    count, given = (
+        (training.rows, None) if usable is None else (usable.size, np.flatnonzero(usable))
+    )
+    collector = Collector(responses or len(training.responses), count, fill)
+    state.each(lambda fit: collector.add(read(fit), Places.of_rows(fit.rows.members, given)))
+    return collector.tables()
 
 
-def _at(state: FitState, queries: Queries | None, read: Reader) -> list[Array]:
+def _at(state: FitState, queries: Queries | None, read: Reader) -> Sequence[Array]:
     """Read at new rows, with a warning of the doubtful ones, or else at the training rows."""
     if queries is None:
         return _at_rows(state, lambda fit: read(fit, fit.at_rows)[1])
@@ -141,7 +148,9 @@ def _at(state: FitState, queries: Queries | None, read: Reader) -> list[Array]:
     busy = busy or [(state.stacks[0], every[0])]  # which gives the shapes of no results
     xp, doubtful = backend.xp, np.zeros(queries.table.rows, bool)
 
-    def answer(index: int) -> tuple[list[Array], Places]:
+    collector = Collector(len(training.responses), queries.table.rows)
+
+    def answer(index: int) -> None:
         (fit, route), parts, doubts = busy[index], [], []
         for request in route.requests(fit, training.schema, queries):
             found, arrays = read(fit, request)
@@ -154,12 +163,10 @@ def _at(state: FitState, queries: Queries | None, read: Reader) -> list[Array]:
         arrays = [
             xp.concat(same, axis=-1) if same[1:] else same[0] for same in zip(*parts, strict=True)
         ]
-        return arrays, route.places(fit.rows)
+        collector.add(arrays, route.places(fit.rows))
 
     members, counts = [fit.rows.members for fit, _ in busy], [route.size for _, route in busy]
-    parts, places = zip(
-        *for_each_stack(answer, members, training, settings.progress, counts), strict=True
-    )
+    for_each_stack(answer, members, training, settings.progress, counts)
     if doubtful.any():
         larger = "more neighbors" if settings.rule == "neighbors" else f"a larger {settings.rule}"
         problem = (
@@ -167,5 +174,4 @@ def _at(state: FitState, queries: Queries | None, read: Reader) -> list[Array]:
             f"training columns. Treat those results with care, or use {larger}."
         )
         warn(CountedWarning(doubtful.sum(), problem))
-    shape = (len(training.responses), queries.table.rows)
-    return [placed(same, places, shape) for same in zip(*parts, strict=True)]
+    return collector.tables()

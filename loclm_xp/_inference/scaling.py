@@ -57,7 +57,8 @@ class ScaledRows:
 
         padding, weight_unit = padding_of(sizes, y), xp.ones_like(center[0, :])
         if training.weights is None:
-            weights = xp.ones_like(y[0, ...]) if padding is None else xp.astype(~padding, y.dtype)
+            weights = xp.broadcast_to(weight_unit[:, None], y.shape[1:])
+            weights = weights if padding is None else xp.astype(~padding, y.dtype)
         else:
             weights = members.take(training.weights[None, :])[0, ...]
             weights = weights if padding is None else xp.where(padding, 0.0, weights)

@@ -9,7 +9,7 @@ import numpy as np
 from .._backend import Array, Backend
 from .._data.training import Training
 from .._messages import counted, listing, warn
-from .placing import Places, placed
+from .placing import Collector, Places
 from .problems import Members, for_each_stack, stacks_of
 from .robust import made_robust
 from .scaling import ScaledRows
@@ -106,9 +106,11 @@ class FitState:
         """(t, n): the robustness weights."""
         if not self.settings.robust:
             return None
-        xp, places = self.training.backend.xp, map(Places.of_rows, self.members)
-        parts = [xp.reshape(fit.smoother.robustness, (1, -1)) for fit in self.stacks]
-        return placed(parts, list(places), self.training.y.shape, 1.0)
+        collector = Collector(len(self.training.responses), self.training.rows, fill=1.0)
+        for fit in self.stacks:
+            flat = fit.xp.reshape(fit.smoother.robustness, (1, -1))
+            collector.add([flat], Places.of_rows(fit.rows.members))
+        return collector.tables()[0]
 
     @property
     def interpolations(self) -> list[Interpolation]:

@@ -32,13 +32,13 @@ def eliminate(system: Array, floor: Array) -> LDL:
     tiny = float(xp.finfo(floor.dtype).smallest_normal)
     pivots, inverse = xp.empty_like(floor), xp.empty_like(floor)
     for j in range(system.shape[0]):
-        row = system[j, j:, :]
         if j:
             scaled = system[:j, j, :] * pivots[:j, :]
-            row = row - contract(system[:j, j:, :], scaled[:, None, :])
-        pivots[j, :] = row[0, :]
-        inverse[j, :] = xp.astype(row[0, :] > floor[j, :], row.dtype) / clamp(row[0, :], tiny)
-        system[j, j:, :] = row * inverse[j, :]
+            system[j, j:, :] -= contract(system[:j, j:, :], scaled[:, None, :])
+        pivots[j, :] = pivot = system[j, j, :]
+        inverse[j, :] = xp.astype(pivot > floor[j, :], floor.dtype) / clamp(pivot, tiny)
+        if j + 1 < system.shape[1]:
+            system[j, j + 1 :, :] *= inverse[j, :]
     return LDL(system, inverse)
 
 

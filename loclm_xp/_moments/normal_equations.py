@@ -45,7 +45,7 @@ class QuerySums(NamedTuple):
     weight_error_ulps: Array  # (q,)
     rms_of_y: Array  # (q,): at least the weighted root mean square of any response
     sums: Array  # (F, q)
-    abs_sums: Array  # (F, q)
+    abs_sums: Array  # (P, q), of the squares of the terms
     squared_sums: Array | None = None  # (gram, q), under squared kernel weights
     squared_abs_sums: Array | None = None
 
@@ -80,7 +80,10 @@ def _solve(stack: Stack, request: Request, known: QuerySums, limits: _Limits) ->
         return xp.astype(found, stack.y.dtype, copy=False)
 
     targets = request.targets(stack.terms, known.queries, known.offsets)
-    system, squares = entries(known.sums, slots), entries(known.abs_sums, slots.diagonal())
+    system, squares = (
+        entries(known.sums, slots),
+        xp.astype(known.abs_sums, stack.y.dtype, copy=False),
+    )
     if known.left_out is not None:
         y = gather(xp.reshape(stack.y, (stack.responses, -1)), known.left_out)
         prior = gather(xp.reshape(stack.prior, (-1,)), known.left_out)
@@ -97,7 +100,7 @@ def _solve(stack: Stack, request: Request, known: QuerySums, limits: _Limits) ->
         squared = entries(known.squared_sums, slots[:, :count])
         halfway = contract(squared[:, :, None, :], solution.duals[:, None, :, :])
         variance = xp.abs(contract(halfway, solution.duals))
-        squared_norms = xp.sqrt(entries(known.squared_abs_sums, slots.diagonal()))
+        squared_norms = xp.sqrt(xp.astype(known.squared_abs_sums, stack.y.dtype, copy=False))
         noise = contract(xp.abs(solution.duals), squared_norms[:, None, :]) ** 2
         error = xp.maximum(error, xp.where(noise > 0, noise / (variance + variance**0.5), 0.0))
     good = error < limits.error / limits.eps

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._backend import Array, clamp, contract, gather, namespace
+from .._backend import Array, clamp, contract, gather, indices, namespace
 from .._geometry.bandwidth import radii
 from .._geometry.cells import Cells
 from .._geometry.space import of_problems, push_away
@@ -72,11 +72,20 @@ def moment_fits(
     distinct = 1 if all(bandwidth.is_infinite for bandwidth in request.bandwidths) else None
 
     def sums_of(count: int, power: int) -> list[Array]:
-        features = Features(rows.terms, rows.prior, products.left[:count], products.right[:count])
+        left, right, squares = (
+            products.left[:count],
+            products.right[:count],
+            products.slots.diagonal(),
+        )
+        features = Features(rows.terms, rows.prior, left, right, squares)
         weighting = Weighting(space.kernel, radius[..., :distinct], nearest[..., :distinct], power)
-        sums = engine.weighted_sums(coords[..., :distinct], rows.coords, weighting, features)
+        sums, abs_sums = engine.weighted_sums(
+            coords[..., :distinct], rows.coords, weighting, features
+        )
+        abs_sums = gather(sums, indices(squares, sums), axis=0) if abs_sums is None else abs_sums
         return [
-            xp.broadcast_to(part, (count, *radius.shape)) if distinct else part for part in sums
+            xp.broadcast_to(a, (a.shape[0], *radius.shape)) if distinct else a
+            for a in (sums, abs_sums)
         ]
 
     sums = sums_of(products.left.size, 1) + (sums_of(products.gram, 2) if request.variance else [])

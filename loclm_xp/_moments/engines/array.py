@@ -45,8 +45,7 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
                 )
                 weights = weights if power == 1 else xp.square(weights)
                 sums[which, cells, some, :] += weights @ tile[cells, ...]
-    sums = xp.permute_dims(sums, (3, 0, 1, 2))
-    return Sums(sums, sums)
+    return Sums(xp.permute_dims(sums, (3, 0, 1, 2)))
 
 
 def ranks_of(ranks: np.ndarray, cells: slice) -> np.ndarray:

@@ -37,6 +37,7 @@ class Features(NamedTuple):
     prior: Array  # (C, N)
     left: np.ndarray  # (F,)
     right: np.ndarray  # (F,)
+    squares: np.ndarray  # the features whose rounding error matters, none negative; 0 is the first
 
     def tiles(self, elements: int) -> Iterator[tuple[slice, Array]]:
         """Yield runs of rows and their features (F, C, rows), in about `elements` at a time."""
@@ -55,9 +56,9 @@ class Sums(NamedTuple):
     """Weighted sums of the features."""
 
     values: Array  # (F, S, C, Q)
-    # For a feature that is never negative, its rounding error is a few ulps of this.
-    # That is the sum itself, unless the engine also subtracts.
-    abs_sums: Array
+    # (squares, S, C, Q): the rounding error of such a sum is a few ulps of this.
+    # None stands for the sum itself, as it is unless the engine also subtracts.
+    abs_sums: Array | None = None
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
         *(queries, plain(rows), *per_query, kernel.inner, kernel.outer, power),
         *(plain(features.terms), plain(features.prior), features.left, features.right, out),
     )
-    return Sums(out[..., :count], out[..., :count])
+    return Sums(out[..., :count])
 
 
 def _in_whole_vectors(array: Array) -> Array:

@@ -2,8 +2,9 @@
 
 On either side of a query, a compact kernel is a polynomial in x. So a weighted sum is a
 combination of the moments, the sums of feature * x^k over that side, and these change by only a
-few rows from one sorted query to the next. Each moment has a shadow of absolute values, which
-bounds what cancellation has cost; when that grows, the moments start again about a new origin.
+few rows from one sorted query to the next. The moments of a square have a shadow of absolute
+values, from which no row is ever removed. It bounds what cancellation has cost; when that grows,
+the moments start again about a new origin.
 """
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..base import Engine, Features, Sums, Weighting
 from . import pairs
 from .compiling import aligned, compiled, inline, plain, ranks_by_cell, unmanaged
 from .polynomials import Powers, degree_of, kernel_polynomial
-from .simd import absolute, first_lane, lanes, load, store, zeros
+from .simd import VECTOR_BYTES, at_least, if_less, lane_of, lanes, load, store, zeros
 
 _CANCELLATION = 400.0  # allowed ratio of shadow to sum, for each power of the kernel
 _SHORT = 192  # rows that are sooner visited one by one
@@ -31,21 +32,33 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
     if rows.shape[2] <= _SHORT:
         return pairs.weighted_sums(queries, rows, weighting, features)
     kernel, radius, _, power = weighting
-    values, abs_sums = np.empty((2, features.left.size, *radius.shape), np.float64)
+    count, width = features.left.size, VECTOR_BYTES // 8
+    # A pass sums a vector of outputs. Its first two, which judge cancellation, are the prior's.
+    wanted = np.concatenate([np.arange(count), features.squares])
+    others = [output for output in range(1, wanted.size) if output != count]
+    others += [0] * (-len(others) % (width - 2) if others else width - 2)
+    outputs = np.array([[0, count, *row] for row in np.reshape(others, (-1, width - 2))])
+    signs = np.where(outputs < count, 1.0, -1.0)
+    found = np.empty((wanted.size, *radius.shape), np.float64)
     arrays = (queries[0], rows[0], radius, features.terms, features.prior)
-    powers = (0,) * kernel.inner, (0,) * kernel.outer, (0,) * power
     _sweep(
         *(plain(array.astype(np.float64, copy=False)) for array in arrays),
-        *(features.left, features.right, powers, kernel.edge**0.5, values, abs_sums),
+        *(features.left[wanted], features.right[wanted], outputs, signs),
+        *(((0,) * kernel.inner, (0,) * kernel.outer, (0,) * power), kernel.edge**0.5, found),
     )
-    return Sums(values, abs_sums)
+    return Sums(found[:count], found[count:])
 
 
 @compiled
 def _slide(queries: Array, rows: Array, ranks: Array, found: Array) -> None:
     """The rank + 1 nearest rows are a run of the sorted rows, which moves up with the query."""
-    for r in range(len(ranks)):
-        for cell, rank in enumerate(ranks[r]):
+    for cell in range(queries.shape[0]):
+        with_next = False
+        for r, rank in enumerate(ranks[:, cell]):
+            if with_next:  # this rank came with the one before
+                with_next = False
+                continue
+            with_next = r + 1 < len(ranks) and ranks[r + 1, cell] == rank + 1
             x, after, start = rows[cell], rows[cell, rank + 1 :], np.uintp(0)
             for query in range(queries.shape[1]):
                 q = queries[cell, query]
@@ -59,6 +72,11 @@ def _slide(queries: Array, rows: Array, ranks: Array, found: Array) -> None:
                 while start < after.size and after[start] - q <= q - x[start]:
                     start += np.uintp(1)
                 found[r, cell, query] = max(q - x[start], x[start + np.uintp(rank)] - q)
+                if with_next:
+                    left = q - x[start - np.uintp(1)] if start else np.inf
+                    found[r + 1, cell, query] = min(
+                        left, after[start] - q if start < after.size else np.inf
+                    )
 
 
 @compiled
@@ -70,40 +88,36 @@ def _sweep(
     prior: Array,
     left: Array,
     right: Array,
+    outputs: Array,  # (passes, lanes): which of `left`, `right` and `found` each lane is
+    signs: Array,  # (passes, lanes): -1 for a shadow, else 1
     powers: Powers,
     edge: float,
-    values: Array,
-    abs_sums: Array,
+    found: Array,
 ) -> None:
     width, count = lanes(rows), queries.shape[1]
     features = aligned((1, rows.shape[1], width), rows.dtype)
-    moments = aligned(
-        (4, degree_of(powers) + 1, width), rows.dtype
-    )  # each side's, then its shadows
+    moments = aligned((2, degree_of(powers) + 1, width), rows.dtype)  # of each side
     scratch = aligned((1, _RUN, width), rows.dtype)
-    results = aligned((2, _BATCH, width), rows.dtype)
+    results = aligned((1, _BATCH, width), rows.dtype)
     windows, frames = np.empty((2, 2), np.intp), np.empty((2, 3))
     for cell in range(queries.shape[0]):
-        for first in range(0, max(left.size - 1, 1), width - 1):
-            used = min(width, left.size - first)
-            _fill_lanes(terms, prior, cell, left, right, first, used, features)
+        for turn, own in enumerate(outputs):
+            _fill_lanes(terms, prior, cell, left, right, own, features)
             for which in range(radius.shape[0]):
                 windows[:] = 0
                 for start in range(0, count, _BATCH):
                     stop = min(start + _BATCH, count)
-                    results[:, : stop - start] = 0
                     for side in range(2):
                         _sweep_side(
                             queries[cell, start:stop], radius[which, cell, start:stop], rows[cell],
-                            2.0 * side - 1, powers, edge, features,
-                            moments[2 * side : 2 * side + 2], windows[side], frames[side],
-                            scratch, results,
+                            2.0 * side - 1, powers, edge, features, load(signs, (turn, 0)),
+                            moments[side], windows[side], frames[side], scratch, results,
                         )  # fmt: skip
-                    for lane in range(1 if first else 0, used):
-                        for i in range(np.uintp(stop - start)):
-                            at = np.uintp(start + i)
-                            values[first + lane, which, cell, at] = results[0, i, lane]
-                            abs_sums[first + lane, which, cell, at] = results[1, i, lane]
+                    for lane in range(2 if turn else 0, width):
+                        if own[lane] or not lane:  # else it is spare
+                            out = found[own[lane], which, cell, start:stop]
+                            for i in range(np.uintp(stop - start)):
+                                out[i] = results[0, i, lane]
 
 
 @unmanaged
@@ -113,18 +127,13 @@ def _fill_lanes(
     cell: int,
     left: Array,
     right: Array,
-    first: int,
-    used: int,
+    outputs: Array,
     features: Array,
 ) -> None:
-    """Put some features in each row's lanes. Lane 0, which judges cancellation, is the prior."""
     for start in range(0, terms.shape[2], _BATCH):
         stop = np.uintp(min(start + _BATCH, terms.shape[2]))
-        for row in range(np.uintp(start), stop):
-            store(features, (0, row, 0), zeros(features))
-        for lane in range(used):
-            feature = first + lane if lane else 0
-            i, j = left[feature], right[feature]
+        for lane in range(outputs.size):
+            i, j = left[outputs[lane]], right[outputs[lane]]
             for row in range(np.uintp(start), stop):
                 features[0, row, lane] = (
                     prior[cell, row] * terms[i, cell, row] * terms[j, cell, row]
@@ -140,43 +149,47 @@ def _sweep_side(
     powers: Powers,
     edge: float,
     features: Array,
+    signs: Array,
     moments: Array,
     window: Array,  # the run of rows that is in the moments
     frame: Array,  # their origin, their unit, and the cancellation that is allowed
     scratch: Array,
     results: Array,
 ) -> None:
-    """Add one side's sums and shadows to the results of a batch of queries."""
+    """Write the left side's sums and shadows for a batch of queries, or add the right side's."""
     size, allowed = degree_of(powers) + 1, _CANCELLATION ** len(powers[2])
     start, stop, origin, unit, limit = window[0], window[1], frame[0], frame[1], frame[2]
-    for query in range(queries.size):
+    scale = 1 / unit
+    for query in range(np.uintp(queries.size)):
         q, h = queries[query], radius[query]
         # Rows at the query itself are on its right, even at a radius of 0.
         new_start = _rows_below(x, start, q, min(side * h * edge, 0.0))
         new_stop = _rows_below(x, stop, q, max(h * edge, 1e-300) if side > 0 else 0.0)
         fresh = new_start >= stop or new_stop <= start or start == stop
         inverse = side / h if h > 0 else 0.0
+        total = shadow = zeros(x)
         while new_start < new_stop:
             if fresh:
                 # At a row, as a heavy tail's weight is; and well ahead, so that it lasts.
                 origin, unit = x[(new_start + 3 * new_stop - 1) // 4], h if h > 0 else 1.0
+                scale = 1 / unit
                 start = stop = new_start
                 moments[:] = 0
-            _move(moments, size, features, x, stop, new_stop, origin, 1 / unit, scratch)
-            _move(moments, size, features, x, new_start, start, origin, 1 / unit, scratch)
+            _move(moments, size, features, signs, x, stop, new_stop, origin, scale, scratch)
+            _move(moments, size, features, signs, x, new_start, start, origin, scale, scratch)
             poly = kernel_polynomial(powers, (origin - q) * inverse, unit * inverse)
             total = shadow = zeros(x)
             for k in range(size):
-                total += load(moments, (0, k, 0)) * poly[k]
-                shadow += load(moments, (1, k, 0)) * abs(poly[k])
-            weight, noise = first_lane(total), first_lane(shadow)
+                total += load(moments, (k, 0)) * poly[k]
+                shadow += load(moments, (k, 0)) * abs(poly[k])
+            weight, noise = lane_of(total, 0), lane_of(shadow, 1)
             if fresh:
                 limit = max(allowed, 4 * noise / weight if weight > 0 else allowed)
             if fresh or noise <= limit * weight:
-                store(results, (0, query, 0), load(results, (0, query, 0)) + total)
-                store(results, (1, query, 0), load(results, (1, query, 0)) + shadow)
                 break
             fresh = True
+        total = if_less(signs, 0.0, shadow, total)
+        store(results, (0, query, 0), total + load(results, (0, query, 0)) if side > 0 else total)
         start, stop = new_start, new_stop
     window[0], window[1], frame[0], frame[1], frame[2] = start, stop, origin, unit, limit
 
@@ -197,67 +210,58 @@ def _rows_below(x: Array, index: int, q: float, offset: float) -> int:
 
 @inline
 def _move(
-    moments: Array,
-    size: int,
-    features: Array,
-    x: Array,
-    start: int,
-    stop: int,
-    origin: float,
-    scale: float,
-    scratch: Array,
-) -> None:
+    moments: Array, size: int, features: Array, signs: Array, x: Array, start: int, stop: int,
+    origin: float, scale: float, scratch: Array,
+) -> None:  # fmt: skip
     """Add the rows from start to stop to the moments, or remove them if stop comes first."""
-    if abs(stop - start) > 6:
-        _move_many(moments, features, x, start, stop, origin, scale, scratch)
+    first, last = min(start, stop), max(start, stop)
+    direction = zeros(x) + 1.0 if start < stop else if_less(signs, 0.0, 0.0, -1.0)
+    if last - first > 6:
+        _move_many(moments, features, signs, x, first, last, direction, origin, scale, scratch)
     else:
-        for row in range(start, stop):
-            term, t = load(features, (0, row, 0)), (x[np.uintp(row)] - origin) * scale
+        for row in range(np.uintp(first), np.uintp(last)):
+            term, t = (
+                load(features, (0, row, 0)) * direction,
+                _in_lanes((x[row] - origin) * scale, signs),
+            )
             for k in range(size):
-                store(moments, (0, k, 0), load(moments, (0, k, 0)) + term)
-                store(moments, (1, k, 0), load(moments, (1, k, 0)) + absolute(term))
-                term *= t
-        for row in range(stop, start):
-            term, t = load(features, (0, row, 0)), (x[np.uintp(row)] - origin) * scale
-            for k in range(size):
-                store(moments, (0, k, 0), load(moments, (0, k, 0)) - term)
+                store(moments, (k, 0), load(moments, (k, 0)) + term)
                 term *= t
 
 
 @unmanaged
 def _move_many(
-    moments: Array,
-    features: Array,
-    x: Array,
-    start: int,
-    stop: int,
-    origin: float,
-    scale: float,
-    scratch: Array,
-) -> None:
-    sign, first, last = (1.0, start, stop) if start < stop else (-1.0, stop, start)
+    moments: Array, features: Array, signs: Array, x: Array, first: int, last: int,
+    direction: Array, origin: float, scale: float, scratch: Array,
+) -> None:  # fmt: skip
     for run in range(first, last, _RUN):
         count = min(_RUN, last - run)
-        for k in range(0, moments.shape[1], 2):  # two powers at a time
-            even = odd = even_shadow = odd_shadow = zeros(x)
+        for k in range(0, len(moments), 3):  # three powers at a time
+            a = b = c = zeros(x)
             for i in range(count):
-                t = (x[np.uintp(run + i)] - origin) * scale
+                t = _in_lanes((x[np.uintp(run + i)] - origin) * scale, signs)
                 term = load(scratch, (0, i, 0)) if k else load(features, (0, run + i, 0))
-                even += term
-                even_shadow += absolute(term)
+                a += term
                 term *= t
-                odd += term
-                odd_shadow += absolute(term)
+                b += term
+                term *= t
+                c += term
                 store(scratch, (0, i, 0), term * t)
-            _add(moments, k, even * sign, even_shadow * max(sign, 0.0))
-            if k + 1 < moments.shape[1]:
-                _add(moments, k + 1, odd * sign, odd_shadow * max(sign, 0.0))
+            _add(moments, k, a * direction)
+            _add(moments, k + 1, b * direction)
+            _add(moments, k + 2, c * direction)
 
 
 @inline
-def _add(moments: Array, k: int, total: Array, shadow: Array) -> None:
-    store(moments, (0, k, 0), load(moments, (0, k, 0)) + total)
-    store(moments, (1, k, 0), load(moments, (1, k, 0)) + shadow)
+def _in_lanes(t: float, signs: Array) -> Array:
+    """Return t, and its absolute value in the lanes of shadows."""
+    return at_least(signs * t, t)
+
+
+@inline
+def _add(moments: Array, k: int, total: Array) -> None:
+    if k < len(moments):
+        store(moments, (k, 0), load(moments, (k, 0)) + total)
 
 
 ENGINE = Engine("numba", kth_distances, weighted_sums, exact_ties=True, running=True)

@@ -98,11 +98,11 @@ def zeros(_: Any, array: Any) -> Any:
 
 
 @intrinsic
-def first_lane(_: Any, vector: Any) -> Any:
+def lane_of(_: Any, vector: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.extract_element(arguments[0], ir.IntType(32)(0))
+        return builder.extract_element(*arguments)
 
-    return vector.dtype(vector), emit
+    return vector.dtype(vector, types.intp), emit
 
 
 @intrinsic

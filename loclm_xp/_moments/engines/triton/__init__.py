@@ -57,8 +57,7 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
                 INNER=weighting.kernel.inner, OUTER=weighting.kernel.outer, POWER=weighting.power,
                 BF=shape.features, **options,
             )  # fmt: skip
-    values = sums[..., :count].permute(3, 0, 1, 2)
-    return Sums(values, values)
+    return Sums(sums[..., :count].permute(3, 0, 1, 2))
 
 
 class _Distances(NamedTuple):
