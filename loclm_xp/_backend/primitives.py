@@ -37,6 +37,13 @@ def contract(a: Array, b: Array) -> Array:
     return namespace(a).sum(a * b, axis=0)
 
 
+def dot(a: Array, b: Array) -> Array:
+    """Return the sum over the last axis of `a * b`. (`vecdot` would wake BLAS's threads.)"""
+    if is_numpy(a):
+        return np.einsum("...k,...k->...", a, b)
+    return namespace(a).sum(a * b, axis=-1)
+
+
 def gather(array: Array, index: Array, axis: int = -1) -> Array:
     """Like `take`, for a non-negative index of any shape."""
     if is_numpy(array):

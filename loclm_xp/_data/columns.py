@@ -96,20 +96,25 @@ def _number_label(value: float, unit: Unit) -> Label:
 def _read_series(series: Any, name: Hashable) -> Column:
     import narwhals.stable.v2 as nw
 
-    if series.dtype.is_nested():
+    dtype = series.dtype
+    if dtype.is_nested():
         raise TypeError(f"Column {name!r} holds nested values. Give each its own column.")
-    if series.dtype not in (nw.Categorical, nw.Enum, nw.String):
+    if dtype not in (nw.Categorical, nw.Enum, nw.String):
         return read_column(series.to_numpy(), name)
     # Such a column's own library finds its distinct values without making an object of each row.
-    if series.implementation.is_pandas():
-        found = _read_objects(series.to_native(), name)
+    native = series.to_native()
+    if series.implementation.is_pandas() and (dtype != nw.String or native.dtype == object):
+        found = _read_objects(native, name)
     else:
+        import pyarrow as pa
+
         plain = series.to_arrow()
-        plain = plain.dictionary_decode() if hasattr(plain, "dictionary") else plain
+        plain = plain.combine_chunks() if isinstance(plain, pa.ChunkedArray) else plain
+        plain = plain.dictionary_decode() if isinstance(plain, pa.DictionaryArray) else plain
         encoded = plain.dictionary_encode()
         distinct = encoded.dictionary.to_numpy(zero_copy_only=False)
         found = _read_distinct(encoded.indices.fill_null(MISSING).to_numpy(), distinct)
-    if series.dtype == nw.String:
+    if dtype == nw.String:
         return found
     found = _as_labels(found)
     if series.dtype == nw.Categorical and series.implementation.is_polars():

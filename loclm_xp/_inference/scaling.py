@@ -12,6 +12,7 @@ from .._backend import (
     beside,
     block_elements,
     compact,
+    dot,
     host_view,
     namespace,
     needs_gradient,
@@ -129,7 +130,7 @@ def center_and_scale(values: Array, sizes: np.ndarray) -> tuple[Array, Array]:
     mean = xp.sum(shifted, axis=2) / beside(sizes, values)
     deviations, padding = shifted - mean[..., None], padding_of(sizes, values)
     deviations = deviations if padding is None else deviations * xp.astype(~padding, values.dtype)
-    variance = xp.sum(deviations**2, axis=2) / beside(np.maximum(sizes - 1, 1), values)
+    variance = dot(deviations, deviations) / beside(np.maximum(sizes - 1, 1), values)
     return move(last[..., 0] + mean), move(xp.sqrt(xp.where(variance > 0, variance, 1.0)))
 
 

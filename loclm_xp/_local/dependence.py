@@ -36,7 +36,7 @@ class Dependence:
         doubtful = np.flatnonzero((present & ~_clearly_independent(terms, sample, among)).any(0))
         if not doubtful.size:
             return None
-        stages = [(sample[:, doubtful], among[doubtful])] if x.shape[1] == 1 < step else []
+        stages = [(sample[:, doubtful], among[doubtful])] if step > 32 else []
         stages += [tuple(gather(a, indices(doubtful, x), axis=-2) for a in (x, counted))]
         for rows, among in ((to_numpy(a), to_numpy(b)) for a, b in stages):
             origin = _median(rows, among)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .._backend import Array
+from .._backend import Array, dot
 from .._cached import cached_property
 from .._geometry.cells import Cells
 from .._geometry.space import Layout, Space
@@ -42,7 +42,7 @@ class Stack:
     def size_of_y(self) -> Array:
         """(2, B): over all responses, the largest y^2 and the largest weighted sum of them."""
         xp, squares = self.space.xp, self.y**2
-        weighted = xp.sum(squares * self.prior, axis=2)
+        weighted = dot(squares, self.prior)
         return xp.stack([xp.max(squares, axis=(0, 2)), xp.max(weighted, axis=0)])
 
     def candidates(self, cells: Cells) -> Candidates:

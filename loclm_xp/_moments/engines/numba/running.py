@@ -17,7 +17,7 @@ from .polynomials import Powers, degree_of, kernel_polynomial
 from .simd import VECTOR_BYTES, at_least, if_less, lane_of, lanes, load, store, zeros
 
 _CANCELLATION = 400.0  # allowed ratio of shadow to sum, for each power of the kernel
-_SHORT = 192  # rows that are sooner visited one by one
+_PASS = 7000  # a query's pass costs as much as this many sums over pairs; a weight counts as 28
 _RUN = 64  # rows added up apart before they join a moment, so that rounding does not pile up
 _BATCH = 256  # queries whose results are held in lanes at once
 
@@ -29,10 +29,10 @@ def kth_distances(queries: Array, rows: Array, ranks: np.ndarray) -> Array:
 
 
 def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: Features) -> Sums:
-    if rows.shape[2] <= _SHORT:
+    count, width = features.left.size, VECTOR_BYTES // 8
+    if rows.shape[2] * (count + 28) <= _PASS * -(-(count + 1) // (width - 2)):
         return pairs.weighted_sums(queries, rows, weighting, features)
     kernel, radius, _, power = weighting
-    count, width = features.left.size, VECTOR_BYTES // 8
     # A pass sums a vector of outputs. Its first two, which judge cancellation, are the prior's.
     wanted = np.concatenate([np.arange(count), features.squares])
     others = [output for output in range(1, wanted.size) if output != count]
