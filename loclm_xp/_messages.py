@@ -4,7 +4,7 @@ import inspect
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
@@ -17,12 +17,14 @@ class LoclmWarning(UserWarning):
 class CountedWarning(LoclmWarning):
     """A warning about a number of rows, so that those of many batches can be added up."""
 
-    def __init__(self, count: int, predicate: str) -> None:
-        super().__init__(count, predicate)
-        self.count, self.predicate = int(count), predicate
+    def __init__(self, count: int, predicate: str, rows: Sequence[int] = ()) -> None:
+        """`rows` are the positions of the first few, if they are worth naming."""
+        super().__init__(count, predicate, rows)
+        self.count, self.predicate, self.rows = int(count), predicate, list(rows)
 
     def __str__(self) -> str:
-        return f"{counted(self.count, 'row')} {self.predicate}"
+        where = f" See position {listing(self.rows, 5, self.count)}." if self.rows else ""
+        return f"{counted(self.count, 'row')} {self.predicate}{where}"
 
     @classmethod
     def totals(cls, caught: Iterable[object]) -> list[str]:

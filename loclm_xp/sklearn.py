@@ -42,6 +42,7 @@ class LocalLinearRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         scale: bool = True,
         distance_on: Any = None,
         regress_on: Any = None,
+        max_noise: float = 2.0,
         tol: float | None = None,
         backend: str | None = None,
         device: Any = None,
@@ -61,6 +62,7 @@ class LocalLinearRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.scale = scale
         self.distance_on = distance_on
         self.regress_on = regress_on
+        self.max_noise = max_noise
         self.tol = tol
         self.backend = backend
         self.device = device

@@ -46,7 +46,10 @@ for dtype, columns, queries, rows, features, kernel, power in [
     q, x = torch.zeros(columns, 1, queries, dtype=dtype), torch.zeros(columns, 1, rows, dtype=dtype)
     slots, distances = np.zeros(features, int), engine._Distances(*engine._factors(q, x))
     engine.weighted_sums(
-        q, x, Weighting(KERNELS[kernel], q[:1], q[0], power), Features(x, x[0], slots, slots, slots)
+        q,
+        x,
+        Weighting(KERNELS[kernel], q[:1], q[0], power),
+        Features(x, x[0], slots, slots, slots, q if power == 2 else None),
     )
     distances.survey(q[0], q[0], collect=kernel != "gaussian")
     engine._least(*distances)

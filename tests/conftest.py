@@ -51,9 +51,9 @@ def passes(monkeypatch):
         rows = cells.layout.shape[1] * (1 if cells.leaves is None else cells.leaves.shape[1])
         seen.append((way, int(stack.space.xp.count_nonzero(cells.real)), rows))
 
-    def spy_fast(stack, request, cells, engine, *rest):
-        note("running" if engine.running else engine.name, stack, cells)
-        return fast(stack, request, cells, engine, *rest)
+    def spy_fast(stack, request, cells, way, *rest):
+        note("running" if way.engine.running else way.engine.name, stack, cells)
+        return fast(stack, request, cells, way, *rest)
 
     def spy_plain(stack, request, cells, radius):
         note("plain", stack, cells)

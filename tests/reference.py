@@ -10,7 +10,7 @@ class Reference:
 
     def __init__(
         self, x, y, factors=None, *, span=None, neighbors=None, tau=None, kernel=None, degree=1,
-        weights=None, scale=True, distance_on=None, regress_on=None,
+        weights=None, scale=True, distance_on=None, regress_on=None, max_noise=2.0,
     ):  # fmt: skip
         self.y = np.asarray(y, float)
         x = np.asarray(x, float).reshape(len(self.y), -1)
@@ -25,6 +25,7 @@ class Reference:
         self.regress_on = every if regress_on is None else regress_on
         self.prior = np.ones(len(x)) if weights is None else np.asarray(weights, float)
         self.span, self.neighbors, self.tau, self.degree = span, neighbors, tau, degree
+        self.max_noise = max_noise
         self.kernel = kernel or ("tricube" if tau is None else "gaussian")
         everywhere = self.terms(self.x[self.prior > 0] - np.median(self.x, axis=0))
         self.coefficients = everywhere.shape[1]
@@ -69,6 +70,9 @@ class Reference:
 
     def smoother_row(self, query, without=None):
         """Return l such that the fit at a design row is l @ y."""
+        return self.smoother_row_and_kernel(query, without)[0]
+
+    def smoother_row_and_kernel(self, query, without=None):
         d = np.linalg.norm(((self.x - query) / self.unit)[:, self.distance_on], axis=1)
         h = self.radius(d)
         while True:
@@ -82,9 +86,11 @@ class Reference:
             if kept and (np.isinf(h) or is_estimable(rows, target, kept)):
                 norms = np.linalg.norm(rows[:, kept], axis=0)
                 q, r = np.linalg.qr(rows[:, kept] / norms)
-                return (q @ np.linalg.solve(r.T, target[kept] / norms)) * np.sqrt(w)
+                row = (q @ np.linalg.solve(r.T, target[kept] / norms)) * np.sqrt(w)
+                if np.isinf(h) or np.linalg.norm(row) <= self.max_noise * (1 + 1e-6):
+                    return row, self.kernel_weights(d, h) * (self.prior > 0)
             h = 2 * (h or d[d > 0].min(initial=np.inf))
-            h = np.inf if h > 2 * d.max() else h
+            h = np.inf if h > 2.00002 * d.max() else h
 
     def smoother(self, x=None, factors=None):
         queries = self.x if x is None else self.design(np.reshape(x, (len(x), -1)), factors)
@@ -93,6 +99,22 @@ class Reference:
     def predict(self, x=None, factors=None):
         mean = self.y.mean(axis=0)
         return self.smoother(x, factors) @ (self.y - mean) + mean
+
+    def local_errors(self, x, factors=None):
+        """Return the local standard errors of fits and of new rows, and the degrees of freedom."""
+        counted, smoother = self.prior > 0, self.smoother()
+        v, r = np.where(counted, self.prior, 1), self.y - self.predict()
+        own = v * (smoother**2 / v).sum(axis=1)
+        d = 1 - 2 * smoother.diagonal() + own
+        delta = d[counted].sum()
+        sigma2 = (self.prior * r**2).sum() / delta
+        variances = np.where(d < 0.01, sigma2 / v, r**2 / np.maximum(d, 0.01))
+        queries = self.design(np.reshape(x, (len(x), -1)), factors)
+        rows, kernel = map(np.array, zip(*map(self.smoother_row_and_kernel, queries), strict=True))
+        se2, kept = rows**2 @ variances, kernel**2 @ d.clip(0)
+        new = np.where(kept < 0.01, sigma2 / v[counted].mean(), kernel**2 @ r**2 / kept.clip(0.01))
+        freedom = (rows**2 / v).sum(axis=1) / (rows**2 / v @ own)
+        return np.sqrt(se2), np.sqrt(se2 + new), np.minimum(freedom.clip(1), delta)
 
     def loo_residuals(self):
         y = self.y - self.y.mean(axis=0)

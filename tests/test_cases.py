@@ -19,11 +19,12 @@ R_CASES = json.loads((CASES / "cases.json").read_text())
 def test_results_match_r(case, place, passes):
     data = pd.read_csv(CASES / case["data"])
     options = {key: np.inf if value == "inf" else value for key, value in case["options"].items()}
+    options |= {"max_noise": np.inf} if case["name"] == "cars-degree-2" else {}
     weights = data[case["weights"]] if "weights" in case else None
     fit = place.fit(data[case["x"]], data[case["y"]], weights=weights, **options)
     for name, expected in case["expect"].items():
         if name == "se":
-            result = fit.interval(case["new"]).se
+            result = fit.interval(case["new"], variance="constant").se
         else:
             result = fit.predict(case["new"]) if name == "predict" else getattr(fit, name)()
         unit = 1 if name == "hatvalues" else data[case["y"]].std()
@@ -66,7 +67,7 @@ def test_coefficients_match_geographically_weighted_regression(place):
         data[["X", "Y", *names]], data["PctBach"], neighbors=90, kernel="bisquare", scale=False,
         distance_on=["X", "Y"], regress_on=names,
     )  # fmt: skip
-    coef, se = map(to_numpy, fit.coef(se=True))
+    coef, se = map(to_numpy, fit.coef(se=True, variance="constant"))
     # mgwr's radius is 1.0000001 times ours, and it estimates sigma in another way.
     assert_close(coef[:, [0, 3, 4, 5]], data.filter(like="coef_"), 2e-6)
     np.testing.assert_allclose(

@@ -110,7 +110,9 @@ def test_an_engine_knows_a_kernel_by_its_two_powers_alone(place):
 @pytest.mark.parametrize("power", [1, 2])
 def test_running_sums_are_within_the_error_that_they_report(shape, kernel, power, monkeypatch):
     engine, random = choose_engine("numba", Job(np.zeros(1), 0, True)), np.random.default_rng(1)
-    monkeypatch.setattr("loclm_xp._moments.engines.numba.running._PASS", 0)  # however few the rows
+    monkeypatch.setattr(
+        "loclm_xp._moments.engines.numba.running.SWEEP_COST", 0
+    )  # however few the rows
     q, x = (np.sort(points) for points in cells(shape, 700, 400, columns=1)[:2])
     distances, ranks = (
         abs(q[0, :, :, None] - x[0, :, None, :]),

@@ -33,7 +33,7 @@ X, Y = pd.DataFrame({"a": np.arange(60.0), "g": ["p", "q"] * 30}), np.sin(np.ara
         ({"x": X.assign(b=1j)}, "'b' is complex"),
         *[
             ({rule: bad}, f"{rule} must be a positive number")
-            for rule in ("span", "neighbors", "tau", "tol")
+            for rule in ("span", "neighbors", "tau", "tol", "max_noise")
             for bad in (0, -1, np.nan, "x", True)
         ],
         ({"span": [0.2, 0.3]}, "use tune"),
@@ -100,6 +100,8 @@ def test_bad_new_data_is_refused(newdata, message):
     [
         (lambda: loclm(X, Y).interval(level=95), "between 0 and 1"),
         (lambda: loclm(X, Y).interval(kind="band"), "'confidence' or 'prediction'"),
+        (lambda: loclm(X, Y).coef(variance="hc3"), "'local' or 'constant'"),
+        (lambda: loclm(X, Y, degree=2).interval(debias=True), "degree 0 or 1, not 2"),
         (lambda: tune(X, Y, criterion="bic"), "criterion must be"),
         (lambda: tune(X, Y, 0.5), "must be a list"),
         (lambda: tune(X, Y, [0.5, -1]), "must be a positive number"),

@@ -158,7 +158,7 @@ def test_small_problems_share_one_block(place, passes, kind):
     else:
         many = y[:, None] + np.where(np.eye(30, 20), np.nan if kind == "gaps" else 1, 0)
         place.fit(x, many, robust=int(kind != "gaps")).fitted()
-    assert [way for way, _, _ in passes] == [place.engine] * (1 + (kind == "robust responses"))
+    assert [way for way, _, _ in passes] == [place.engine] * (3 if "robust" in kind else 1)
 
 
 @pytest.mark.parametrize("columns", [1, 3])

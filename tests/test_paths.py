@@ -38,7 +38,10 @@ def extremes_and_more(x):
 def test_one_column_takes_running_sums(shape, options, passes):
     x, y = sample(20_000, 1, shape)
     fit, rows = loclm(x, y, engine="numba", **options), extremes_and_more(x)
-    interval, smoother = fit.interval(), Reference(x, y, **options).smoother(x[rows])
+    interval, smoother = (
+        fit.interval(variance="constant"),
+        Reference(x, y, **options).smoother(x[rows]),
+    )
     assert share(passes, "running") > (0.2 if shape == "tied" else 0.9)
     assert_close(interval.fit[rows], smoother @ y)
     assert_close(interval.se[rows], fit.summary().sigma * np.linalg.norm(smoother, axis=1))

@@ -102,7 +102,7 @@ def test_degree_two_on_heavy_ties_returns_a_polynomial(place):
 def test_duplicated_columns_warn_only_of_queries_that_tell_them_apart(place):
     x, y = sample(60, 1)
     fit = place.fit(np.c_[x, 2 * x + 1], y, 0.5)
-    with pytest.warns(LoclmWarning, match="^1 row of new data .* broke a dependency"):
+    with pytest.warns(LoclmWarning, match="^1 row of new data broke a dependency"):
         predictions = fit.predict([[0.2, 1.4], [0.2, 1.5]])
     assert_close(predictions[:1], Reference(x, y, span=0.5).predict([0.2]))
 

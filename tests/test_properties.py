@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from reference import Reference
+from scipy.special import stdtrit
 from support import allow_warnings, assert_close, column
 
 from loclm_xp._backend import to_numpy
@@ -28,6 +29,7 @@ def problem(seed, rows):
         "kernel": str(random.choice(["tricube", "bisquare", "gaussian"])),
         "degree": int(random.choice([0, 1, 1, 1, 2] if "outlier" not in shapes else [0, 1])),
     }
+    options["max_noise"] = [2, 2, np.inf, 2, 0.7][seed % 5]
     if random.random() < 0.3:
         options["weights"] = np.r_[np.ones(4), random.integers(0, 4, rows - 4)]
     return x, factors, np.sin(2 * x[:rows, 0]) + 0.3 * random.normal(size=rows), options
@@ -55,9 +57,16 @@ def check(place, seed, rows):
     compare(to_numpy(fit.fitted())[some] - y.mean(), own @ centered)
     compare(to_numpy(fit.loo_residuals())[some], centered[some] - left_out @ centered)
     assert_close(to_numpy(fit.hatvalues())[some], own.diagonal())
-    interval, prior = fit.interval(table[rows:]), np.where(reference.prior > 0, reference.prior, 1)
+    interval = fit.interval(table[rows:], variance="constant")
+    prior = np.where(reference.prior > 0, reference.prior, 1)
     compare(to_numpy(interval.fit) - y.mean(), new @ centered)
     compare(to_numpy(interval.se), fit.summary().sigma * np.sqrt((new**2 / prior).sum(axis=1)))
+    if rows < 200 and fit.summary().degrees_of_freedom >= 1:
+        se, se_of_new, freedom = reference.local_errors(x, factors)
+        local, ahead = fit.interval(table), fit.interval(kind="prediction")
+        compare(to_numpy(local.se), se)
+        compare(to_numpy(local.upper - local.fit), se * stdtrit(freedom, 0.975))
+        compare(to_numpy(ahead.se), se_of_new[:rows])
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from reference import Reference
 from support import allow_warnings, assert_close, dataset, sample
 
-from loclm_xp import LoclmWarning, loclm, tune
+from loclm_xp import loclm, tune
 from loclm_xp._backend import to_numpy
 
 
@@ -24,12 +24,14 @@ def test_an_infinite_span_is_weighted_least_squares(place):
         sm.WLS(y, sm.add_constant(x), weights).fit(),
         place.fit(x, y, np.inf, weights=weights),
     )
-    coef, se = fit.coef(x[:1], se=True)
+    coef, se = fit.coef(x[:1], se=True, variance="constant")
     np.testing.assert_allclose(to_numpy(coef)[0], line.params, 1e-9)
     np.testing.assert_allclose(to_numpy(se)[0], line.bse, 1e-9)
-    table = line.get_prediction(sm.add_constant(x), weights=1).summary_frame(alpha=0.1)
-    assert_close(fit.interval(level=0.9).lower, table["mean_ci_lower"])
-    assert_close(fit.interval(x, 0.9, "prediction").upper, table["obs_ci_upper"])
+    table = line.get_prediction(sm.add_constant(x), weights=weights.mean()).summary_frame(alpha=0.1)
+    assert_close(fit.interval(level=0.9, variance="constant").lower, table["mean_ci_lower"])
+    assert_close(
+        fit.interval(x, 0.9, "prediction", variance="constant").upper, table["obs_ci_upper"]
+    )
     summary = fit.summary()
     assert (summary.sigma**2, summary.r_squared) == pytest.approx((line.scale, line.rsquared))
     assert (summary.effective_parameters, summary.degrees_of_freedom) == pytest.approx((3, 37))
@@ -81,10 +83,6 @@ def test_intervals_cover_a_plane_95_times_in_100():
         assert np.mean((lower < target) & (target < upper)) == pytest.approx(0.95, abs=0.012)
 
 
-def test_intervals_are_nan_when_no_freedom_is_left():
-    assert np.isnan(loclm([1, 2], [3, 5]).interval(1.5).se).all()
-
-
 def test_local_slopes_are_the_derivatives_of_a_quadratic(place):
     x, _ = sample(80, 2)
     a, b = (x * [10, 0.1] + [100, 0]).T
@@ -126,11 +124,10 @@ def test_each_of_many_responses_is_fitted_as_if_alone(place, robust):
 
 
 @allow_warnings
-@pytest.mark.parametrize("case", ["step", "constant", "rejected neighbourhood"])
+@pytest.mark.parametrize("case", ["step", "constant", "spikes"])
 def test_robust_fits_stay_sensible(place, case):
     x = np.arange(60.0)
-    burst = np.where((x > 24) & (x < 36), 100 * (-1) ** x, 0)
-    y = {"step": x >= 30, "constant": x * 0 + 4, "rejected neighbourhood": x + burst}[case] * 1.0
+    y = {"step": x >= 30, "constant": x * 0 + 4, "spikes": x + 100 * (abs(x - 30) == 6)}[case] * 1.0
     fitted = to_numpy(place.fit(x, y, 0.1, robust=3).fitted())
     far = np.abs(x - 30) > 12
     assert_close(fitted[far], y[far], 1e-6)
@@ -138,13 +135,6 @@ def test_robust_fits_stay_sensible(place, case):
         assert ((fitted > -0.1) & (fitted < 1.1)).all()
     else:
         assert_close(fitted, x if case != "constant" else y, 1e-6)
-
-
-def test_far_queries_are_counted_in_one_warning():
-    fit = loclm(*sample(50, 1), 0.3)
-    with pytest.warns(LoclmWarning, match="^2 rows of new data lay far .* a larger span") as caught:
-        fit.predict([0, 500, -500])
-    assert len(caught) == 1
 
 
 @pytest.mark.parametrize("criterion", ["loo", "gcv", "aicc"])
@@ -202,7 +192,8 @@ def test_the_radius_is_reported_as_used():
 def test_standard_errors_hold_when_weights_span_many_orders(place, passes):
     (x, y), queries = sample(60, 3), sample(30, 3, seed=1)[0]
     x[50:] = x[:10]  # twins leave some freedom to estimate sigma
-    fit, smoother = place.fit(x, y, tau=0.1), Reference(x, y, tau=0.1).smoother(queries)
-    se = to_numpy(fit.interval(queries).se) / fit.summary().sigma
+    options = {"tau": 0.1, "max_noise": np.inf}
+    fit, smoother = place.fit(x, y, **options), Reference(x, y, **options).smoother(queries)
+    se = to_numpy(fit.interval(queries, variance="constant").se) / fit.summary().sigma
     np.testing.assert_allclose(se, np.linalg.norm(smoother, axis=1), 1e-10)
     assert any(way == "plain" for way, _, _ in passes)

@@ -27,7 +27,9 @@ def everything():
         }
     )
     tau = {"day": pd.Timedelta(days=30), "shop": 2}
-    return table, loclm(table, "y", tau=tau, weights="w", robust=2, tol=0.01, unseen="nan")
+    return table, loclm(
+        table, "y", tau=tau, weights="w", robust=2, tol=0.01, unseen="nan", max_noise=np.inf
+    )
 
 
 def test_a_file_of_format_1_opens_whole(place):

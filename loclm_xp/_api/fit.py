@@ -112,27 +112,31 @@ class Fit:
 
     @_on_its_device
     def interval(
-        self, newdata: Any = None, level: float = 0.95, kind: str = "confidence"
+        self,
+        newdata: Any = None,
+        level: float = 0.95,
+        kind: str = "confidence",
+        *,
+        variance: str = "local",
+        debias: bool = False,
     ) -> Interval:
-        """Return pointwise intervals for the fitted surface, or for a new observation.
+        """Return pointwise intervals for the smoothed curve, or for a new observation.
 
-        `kind` is "confidence" or "prediction". The bias of the smoother is not allowed for.
+        `kind` is "confidence" or "prediction". `variance="local"` lets the noise differ from place
+        to place, and "constant" does not. `debias` gives the interval of the fit of one degree
+        more, which is for the true curve.
         """
-        if kind not in ("confidence", "prediction"):
-            raise ValueError(f"kind must be 'confidence' or 'prediction', not {kind!r}.")
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-        found = results.intervals(self._state, self._encode(newdata), level, kind)
+        found = results.intervals(self._state, self._encode(newdata), level, kind, variance, debias)
         return Interval(*map(self._shaped, found))
 
     @_on_its_device
-    def coef(self, newdata: Any = None, se: bool = False) -> Any:
+    def coef(self, newdata: Any = None, se: bool = False, *, variance: str = "local") -> Any:
         """Return the local plane (queries, 1 + columns) in the data's own units.
 
         That is the intercept, then the slope for each of `columns`: NaN where the neighbourhood
         does not determine it. With `se=True`, return it and its standard errors.
         """
-        found = results.coefficients(self._state, self._encode(newdata), bool(se))
+        found = results.coefficients(self._state, self._encode(newdata), bool(se), variance)
         return tuple(map(self._shaped, found)) if se else self._shaped(found[0])
 
     @_on_its_device
@@ -141,11 +145,23 @@ class Fit:
         return summarise(self._state)
 
     @_on_its_device
-    def plot(self, ax: Any = None, *, level: float | None = 0.95, response: int | str = 0) -> Any:
-        """Draw the fit with matplotlib and return the figure. `level=None` leaves out the band."""
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        level: float | None = 0.95,
+        response: int | str = 0,
+        variance: str = "local",
+        debias: bool = False,
+    ) -> Any:
+        """Draw the fit with matplotlib and return the figure.
+
+        `level`, `variance` and `debias` are as in `interval`. `level=None` leaves out the band.
+        """
         from .plot import plot_fit
 
-        return plot_fit(self._state, ax, level, response)
+        band = None if level is None else {"level": level, "variance": variance, "debias": debias}
+        return plot_fit(self._state, ax, band, response)
 
     # Moving and keeping
 

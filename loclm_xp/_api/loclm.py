@@ -48,6 +48,7 @@ def loclm(
     scale: bool = True,
     distance_on: Any = None,
     regress_on: Any = None,
+    max_noise: float = 2.0,
     tol: float | None = None,
     backend: str | None = None,
     device: Any = None,
@@ -87,6 +88,9 @@ def loclm(
         Whether numeric columns are standardised. With `tau` they never are.
     distance_on, regress_on
         The columns that enter the distance and the local polynomial. Both default to all.
+    max_noise
+        The radius is doubled until a prediction is at most this many times as noisy as one
+        observation. `inf` gives R's literal result.
     tol
         Interpolate predictions, to this root-mean-square error in units of sd(y).
     backend, device
@@ -102,7 +106,7 @@ def loclm(
         x, y, span=span, neighbors=neighbors, tau=tau, kernel=kernel, degree=degree,
         weights=weights, by=by, robust=robust, factors=factors, unseen=unseen, scale=scale,
         distance_on=distance_on, regress_on=regress_on, tol=tol, backend=backend, device=device,
-        dtype=dtype, engine=engine, progress=progress,
+        max_noise=max_noise, dtype=dtype, engine=engine, progress=progress,
     )  # fmt: skip
     with training.backend.active():
         if settings.is_auto:

@@ -17,7 +17,7 @@ _MOST_POINTS, _MOST_CURVES = 5000, 10
 _CRITERIA = {"loo": "leave-one-out RMSE", "gcv": "GCV", "aicc": "AICc"}
 
 
-def plot_fit(state: FitState, ax: Any, level: float | None, response: int | str) -> Any:
+def plot_fit(state: FitState, ax: Any, band: dict[str, Any] | None, response: int | str) -> Any:
     """Choose the picture that suits the regressors, and draw it."""
     names, variables = state.training.responses, state.training.schema.variables
     if response not in (*names, *range(len(names))):
@@ -30,7 +30,7 @@ def plot_fit(state: FitState, ax: Any, level: float | None, response: int | str)
     with quiet():  # a grid has corners far from the data
         if len(numeric) == 1 and len(factors) < 2 and len(picture.series[0]) <= _MOST_CURVES:
             axes = _axes(ax, 1)
-            picture.curves(axes[0], numeric[0], level)
+            picture.curves(axes[0], numeric[0], band)
         elif len(numeric) == 2 and not picture.labelled:
             axes = _axes(ax, 1)
             picture.contours(axes[0], *numeric)
@@ -88,7 +88,7 @@ class _Picture:
         distinct, curve = np.unique(np.array(codes, int).T, axis=0, return_inverse=True)
         return distinct[:, 1:], curve
 
-    def curves(self, ax: Any, variable: Variable, level: float | None) -> None:
+    def curves(self, ax: Any, variable: Variable, band: dict[str, Any] | None) -> None:
         x, (series, curve), lines, labels = self._column(variable)[0], self.series, [], []
         for index, codes in enumerate(series):
             own, shown = x[curve == index], self.shown[curve[self.shown] == index]
@@ -102,8 +102,8 @@ class _Picture:
             )
             lines += ax.plot(place, self._predict(new), color=color, linewidth=2)
             labels.append(", ".join(map(_text, names.values())))
-            if level is not None:
-                found = results.intervals(self.state, self._queries(new), level, "confidence")
+            if band is not None:
+                found = results.intervals(self.state, self._queries(new), **band)
                 ax.fill_between(
                     place, *map(self._own, found[2:]), color=color, alpha=0.2, linewidth=0
                 )

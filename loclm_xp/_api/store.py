@@ -23,7 +23,17 @@ from .._inference.state import FitState, Interpolation
 from .._inference.surface import Surface
 
 FORMAT = 2
-_SAVED_SETTINGS = ("rule", "kernel", "degree", "robust", "unseen", "scale", "tol", "dtype")
+_SAVED_SETTINGS = (
+    "rule",
+    "kernel",
+    "degree",
+    "robust",
+    "unseen",
+    "scale",
+    "max_noise",
+    "tol",
+    "dtype",
+)
 
 
 def save(state: FitState, path: str | os.PathLike[str]) -> None:
@@ -133,7 +143,10 @@ def _upgrade_format_1(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> 
     header["surfaces"] = [[0, [*range(responses)], rows]] if "surface_values" in arrays else []
     for name in [name for name in arrays if name.startswith("surface_")]:
         arrays[name.replace("surface", "surface0")] = arrays.pop(name)
+    if header["surfaces"]:
+        arrays["surface0_trusted"] = np.ones((1, len(arrays["surface0_children"])), bool)
     header["members"] = list(arrays)
+    header["settings"]["max_noise"] = np.inf  # so that it predicts as it did
 
 
 def _contents(file: IO[bytes], name: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

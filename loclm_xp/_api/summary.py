@@ -7,6 +7,7 @@ import numpy as np
 
 from .._backend import to_numpy, untracked
 from .._inference.criteria import CRITERIA, Totals
+from .._inference.noise import Noise
 from .._inference.results import dependent_columns
 from .._inference.stack_fit import StackFit
 from .._inference.state import FitState
@@ -66,7 +67,7 @@ class Summary:
 
 def summarise(state: FitState) -> Summary:
     training, settings, schema = state.training, state.settings, state.training.schema
-    grouping, figures = schema.grouping, state.each(_figures_of)
+    grouping, figures = schema.grouping, state.each(lambda fit: _figures_of(fit, state.noise[fit]))
     dependent = np.zeros(len(schema.owners) + 1, bool)  # the last is for columns that are not there
     for fit in state.stacks:
         source, marked = fit.rows.columns.source, dependent_columns(fit)
@@ -99,17 +100,20 @@ def summarise(state: FitState) -> Summary:
     )
 
 
-def _figures_of(fit: StackFit) -> dict[str, np.ndarray]:
+def _figures_of(fit: StackFit, noise: Noise) -> dict[str, np.ndarray]:
     """Return figures (t, B), or (B,) for those that depend on the smoother alone."""
     xp, rows, scale = fit.xp, fit.rows, to_numpy(fit.rows.y_scale)
-    sigma = to_numpy(xp.sqrt(fit.sigma_squared() * rows.weight_unit)) * scale
+    sigma = to_numpy(xp.sqrt(noise.sigma_squared * rows.weight_unit)) * scale
     mean = fit.total(fit.prior * untracked(fit.y)) / fit.total(fit.prior)
     total = fit.squares(xp.reshape(untracked(rows.y) - mean[..., None], fit.y.shape))
     unexplained = fit.squares(fit.residuals) / xp.where(total > 0, total, xp.nan)
-    loo, gcv, aicc = (Totals.of(fit, name).score(name, scale) for name in CRITERIA)
+    loo, gcv, aicc = (
+        Totals.of(fit, name).score(name, scale, fit.smoother.settings.robust > 0)
+        for name in CRITERIA
+    )
     return {
         "effective_parameters": to_numpy(fit.parameters),
-        "degrees_of_freedom": to_numpy(fit.degrees_of_freedom),
+        "degrees_of_freedom": to_numpy(noise.freedom),
         "sigma": sigma,
         "r_squared": 1 - to_numpy(unexplained),
         "loo_rmse": loo,

@@ -79,6 +79,28 @@ def radii(
     return xp.stack(each), zero if kernel.compact else found[0, ...]
 
 
+def capped(
+    radius: Array,
+    kernel: Kernel,
+    distances_at: Callable[[np.ndarray], Array],
+    sizes: np.ndarray,
+    candidates: int,
+) -> tuple[Array, Array]:
+    """Like `radii`, for a widened radius (C, Q): it is infinite past twice the largest distance.
+
+    A cell with fewer `candidates` than its problem has rows has not come to that.
+    """
+    xp, nearest = namespace(radius), namespace(radius).zeros_like(radius)
+    ranks = ([] if kernel.compact else [0 * sizes]) + (
+        [sizes - 1] if sizes.max() <= candidates else []
+    )
+    found: Array = distances_at(np.array(ranks)) if ranks else None
+    if sizes.max() <= candidates:
+        # A span of 1 doubles to exactly that, and rounding must not decide the tie.
+        radius = xp.where(radius > 2.00002 * found[-1, ...], xp.inf, radius)
+    return radius[None, ...], nearest if kernel.compact else found[0, ...]
+
+
 def per_cell(values: np.ndarray, like: Array) -> Array:
     """Return host values (C,) ready to broadcast against `like` (C, ...): a number, if all one."""
     if values.size == 1 or (values == values[0]).all():

@@ -17,18 +17,23 @@ def line_cells(
     ids: Array,
     budget: Budget,
     leaf: int,
+    radius: Array | None = None,
 ) -> Iterator[Cells]:
-    """Yield cells about a neighbourhood wide for one problem's sorted queries `ids` (NumPy)."""
+    """Yield cells about a neighbourhood wide for one problem's sorted queries `ids` (NumPy).
+
+    `radius` may give each of them its own.
+    """
     layout, column, scale = space.by_leaf(leaf), space.distance_on[0], abs(space.metric[0, 0])
     rows = space.x_in(layout)[column].ravel()[: space.rows]
     coords = queries[column].take(ids)
-    ranks = ranks_needed(bandwidths, space.kernel)[:, 0].tolist()
+    ranks = ranks_needed(bandwidths, space.kernel)[:, 0].tolist() if radius is None else []
     if ranks:
         fences = np.searchsorted(coords, rows[:: 2 * max(ranks[0], 8)])
     else:
-        reach = max(bandwidth.fixed[0] for bandwidth in bandwidths) / scale
-        strip = np.floor((coords - coords[coords.size // 2]) / (4 * reach))
-        fences = np.flatnonzero(np.diff(strip)) + 1
+        reach = max(bandwidth.fixed[0] for bandwidth in bandwidths) if radius is None else radius
+        reach = np.broadcast_to(reach / scale, coords.shape)
+        strip = np.floor(np.fmin(np.diff(coords) / (4 * reach[1:]), 1).cumsum())
+        fences = np.flatnonzero(np.diff(strip, prepend=0)) + 1
     fences = np.unique(np.r_[fences, 0, coords.size])
     # Runs that are too long are cut into equal parts.
     parts = -(-np.diff(fences) // budget.cell)
@@ -45,6 +50,7 @@ def line_cells(
         first = np.minimum(np.searchsorted(turns, low), np.searchsorted(rows, low))
         last = np.maximum(np.searchsorted(turns, high) + length, np.searchsorted(rows, high))
     else:
+        reach = np.maximum.reduceat(reach, start)
         first, last = (
             np.searchsorted(rows, low - reach) - 1,
             np.searchsorted(rows, high + reach) + 1,

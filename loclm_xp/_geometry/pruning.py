@@ -45,7 +45,7 @@ def pruned_cells(
 ) -> Iterator[Cells]:
     """Yield cells for one problem's queries `ids`, which are in spatial order.
 
-    With cells of one query, `radius` may give each one that is wider than the bandwidth's.
+    `radius` may give each of them one that is wider than the bandwidth's.
     """
     xp, tree, coords = space.xp, space.tree(leaf), space.coords(gather(queries, ids))
     slack = xp.abs(coords) * (16 * xp.finfo(coords.dtype).eps)  # covers their rounding
@@ -53,7 +53,8 @@ def pruned_cells(
     level = 0 if budget.cell == 1 else len(boxes) - 1
     groups = xp.arange(boxes[level].count, device=device_of(ids))
     root = _Lists(level, len(tree) - 1, groups, xp.zeros_like(groups)[:, None])
-    found = _Search(space, bandwidths, budget, tree, boxes, radius).descend(root, split=False)
+    widest = None if radius is None else Boxes.pyramid(radius[None, :], radius[None, :])
+    found = _Search(space, bandwidths, budget, tree, boxes, widest).descend(root, split=False)
     return _in_blocks(found, ids, budget, space.by_leaf(leaf))
 
 
@@ -64,7 +65,7 @@ class _Search:
     budget: Budget
     tree: list[Boxes]  # of the rows, by tier
     boxes: list[Boxes]  # of the queries, by level
-    radius: Array | None
+    radius: list[Boxes] | None  # the range of the queries' own radii, by level
 
     def descend(self, lists: _Lists, split: bool) -> Iterator[_Lists]:
         """Take a step down the queries' tree or the rows', and go on to the cells and leaves."""
@@ -143,7 +144,7 @@ class _Search:
         radius, nearest = radii(self.bandwidths, kernel, upper_bounds, reach)
         radius = xp.max(radius, axis=0)
         if self.radius is not None:
-            radius = xp.maximum(radius, gather(self.radius, groups))
+            radius = xp.maximum(radius, gather(self.radius[level].high[0, :], groups))
         reach = xp.maximum(reach, kernel.reach(radius, nearest))
         return (near <= (reach[:, None] * 1.00001) ** 2) & (nodes < tree.count)
 

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .._backend import to_numpy
+from .._backend import to_numpy, untracked
 from .stack_fit import StackFit
 
 CRITERIA = ("loo", "gcv", "aicc")
@@ -13,7 +13,7 @@ CRITERIA = ("loo", "gcv", "aicc")
 class Totals(NamedTuple):
     """What a criterion needs, on the host. The totals of several problems add up."""
 
-    squares: np.ndarray  # weighted, of the residuals or the leave-one-out ones
+    loss: np.ndarray  # weighted, of the residuals or the leave-one-out ones; if robust, their sizes
     weight: np.ndarray
     rows: np.ndarray
     parameters: np.ndarray
@@ -21,16 +21,27 @@ class Totals(NamedTuple):
     @classmethod
     def of(cls, fit: StackFit, criterion: str) -> Self:
         """Return totals (t, B), with y standardised."""
-        squares = fit.squares(fit.loo_residuals if criterion == "loo" else fit.residuals)
-        parts = (squares, fit.total(fit.prior), fit.count, fit.parameters)
+        xp, residuals = fit.xp, fit.loo_residuals if criterion == "loo" else fit.residuals
+        # Not the robustness weights, with which a fit could discount its own misses.
+        weights = xp.reshape(untracked(fit.rows.weights), (-1,))
+        loss = xp.abs(residuals) if fit.smoother.settings.robust else residuals**2
+        counted = xp.astype(weights > 0, weights.dtype)
+        parts = [
+            *map(fit.total, (xp.where(weights > 0, weights * loss, 0.0), weights, counted)),
+            fit.parameters,
+        ]
         return cls(*np.broadcast_arrays(*map(to_numpy, parts)))
 
     @np.errstate(all="ignore")
-    def score(self, criterion: str, scale: np.ndarray | float = 1.0) -> np.ndarray:
+    def score(self, criterion: str, scale: np.ndarray, robust: bool) -> np.ndarray:
         """Return the criterion for a y of standard deviation `scale`. Smaller is better."""
-        mean_square = self.squares / self.weight * scale**2
+        mean = self.loss / self.weight
+        spread = (
+            mean * (np.pi / 2) ** 0.5 if robust else np.sqrt(mean)
+        ) * scale  # normal noise's sd
         if criterion == "loo":
-            return np.asarray(np.sqrt(self.squares / self.weight) * scale)
+            return np.asarray(spread)
+        mean_square = spread**2
         spare = self.rows - self.parameters - (2 if criterion == "aicc" else 0)
         if criterion == "gcv":
             score = mean_square * (self.rows / spare) ** 2

@@ -8,7 +8,7 @@ import numpy as np
 from .._backend import Array, beside, needs_gradient, to_numpy
 from .._data.schema import Queries
 from .._geometry.space import of_problems
-from .._local.request import Estimates, Request
+from .._local.request import FAR, Estimates, Request
 from .._messages import CountedWarning, warn
 from .placing import Collector, Places
 from .problems import for_each_stack, stacks_of
@@ -16,8 +16,12 @@ from .routing import routes
 from .scaling import standardised_design
 from .stack_fit import StackFit
 from .state import FitState
+from .student import t_quantile
 
-_FAR = 100  # the leverage beyond which a prediction is an extrapolation worth a warning
+_DOUBTS = (
+    "of new data lay far outside the training rows. Such a prediction is an extrapolation.",
+    "of new data broke a dependency among the training columns, so the fit there is arbitrary.",
+)
 
 # From a request to its estimates, and to the arrays (..., t, q) that are wanted of them.
 Reader = Callable[[StackFit, Request], tuple[Estimates, Sequence[Array]]]
@@ -55,42 +59,68 @@ def hat_values(state: FitState) -> Array:
     return _at_rows(state, read, 0.0, responses)[0]
 
 
-def intervals(state: FitState, queries: Queries | None, level: float, kind: str) -> Sequence[Array]:
+def intervals(
+    state: FitState,
+    queries: Queries | None,
+    level: float,
+    kind: str = "confidence",
+    variance: str = "local",
+    debias: bool = False,
+) -> Sequence[Array]:
     """Return the fit, its standard error, and the lower and upper bounds."""
-    from scipy.special import stdtrit
+    if kind not in ("confidence", "prediction"):
+        raise ValueError(f"kind must be 'confidence' or 'prediction', not {kind!r}.")
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    if debias and state.settings.degree == 2:
+        raise ValueError("debias needs a fit of one degree more, so of degree 0 or 1, not 2.")
+    local, state = _is_local(variance), state.one_degree_more if debias else state
+    noise, starved = state.noise, {}
 
     def read(fit: StackFit, request: Request) -> tuple[Estimates, list[Array]]:
-        rows, problems, sigma_squared = fit.rows, request.problems, fit.sigma_squared()
-        found = fit.exact(replace(request, variance=True))
-        assert found.variance is not None
-        variance = found.variance[0, :]
-        if kind == "prediction":
-            variance = variance + of_problems(rows.weight_unit, problems)
-        center = rows.in_y_units(found.values[0, ...], problems)
-        se = fit.xp.sqrt(variance * of_problems(sigma_squared, problems))
-        se = se * of_problems(rows.y_scale, problems)
-        quantile = stdtrit(to_numpy(fit.degrees_of_freedom), (1 + level) / 2)
-        margin = se * of_problems(beside(quantile, se), problems)
+        found, squares, freedom = noise[fit].errors(request, local, new_row=kind == "prediction")
+        starved[fit] = ~(to_numpy(noise[fit].freedom) >= 1 - 1e-9)
+        center = fit.rows.in_y_units(found.values[0, ...], request.problems)
+        se = fit.xp.sqrt(squares[0, ...]) * of_problems(fit.rows.y_scale, request.problems)
+        margin = se * beside(t_quantile(to_numpy(freedom), (1 + level) / 2), se)
         return found, [center, se, center - margin, center + margin]
 
-    return _at(state, queries, read)
+    tables = _at(state, queries, read)
+    few = np.concatenate(list(starved.values()))
+    if few.any():
+        where = f" in {few.sum():,} of {few.size:,} groups or responses" if few.size > 1 else ""
+        warn(
+            f"The residuals have under one degree of freedom{where}, so the bounds are NaN. "
+            "Use more rows, a wider neighbourhood or a lower degree."
+        )
+    return tables
 
 
-def coefficients(state: FitState, queries: Queries | None, se: bool) -> Sequence[Array]:
+def _is_local(variance: str) -> bool:
+    if variance not in ("local", "constant"):
+        raise ValueError(f"variance must be 'local' or 'constant', not {variance!r}.")
+    return variance == "local"
+
+
+def coefficients(
+    state: FitState, queries: Queries | None, se: bool, variance: str
+) -> Sequence[Array]:
     """Return the intercept and a slope for each design column, then their standard errors."""
-    columns = state.training.x.shape[0]
+    columns, local, noise = state.training.x.shape[0], _is_local(variance), state.noise
 
     def read(fit: StackFit, request: Request) -> tuple[Estimates, list[Array]]:
         xp, rows, problems = fit.xp, fit.rows, request.problems
-        found = fit.exact(replace(request, slopes=True, variance=se))
+        request = replace(request, slopes=True)
+        found, squares, _ = (
+            noise[fit].errors(request, local) if se else (fit.exact(request), None, None)
+        )
         units = np.where(dependent_columns(fit), np.nan, 1.0)
         units = xp.concat([xp.ones_like(rows.unit[:1, :]), beside(units, rows.unit) / rows.unit])
         units = of_problems(units[:, None, :] * rows.y_scale, problems)
         parts = [found.values[1:, ...] * units]
         parts[0][0, ...] += of_problems(rows.y_center, problems)
-        if found.variance is not None:
-            variance = found.variance[1:, None, :] * of_problems(fit.sigma_squared(), problems)
-            parts.append(xp.where(xp.isnan(parts[0]), xp.nan, xp.sqrt(variance) * units))
+        if squares is not None:
+            parts.append(xp.where(xp.isnan(parts[0]), xp.nan, xp.sqrt(squares[1:, ...]) * units))
         return found, [
             xp.concat([part[:1, ...], rows.columns.to_design(part[1:, ...], columns, problems)])
             for part in parts
@@ -146,7 +176,7 @@ def _at(state: FitState, queries: Queries | None, read: Reader) -> Sequence[Arra
     every = routes(training.schema, [fit.rows for fit in state.stacks], queries, settings.unseen)
     busy = [pair for pair in zip(state.stacks, every, strict=True) if pair[1].size]
     busy = busy or [(state.stacks[0], every[0])]  # which gives the shapes of no results
-    xp, doubtful = backend.xp, np.zeros(queries.table.rows, bool)
+    xp, doubtful = backend.xp, np.zeros((2, queries.table.rows), bool)
 
     collector = Collector(len(training.responses), queries.table.rows)
 
@@ -154,12 +184,11 @@ def _at(state: FitState, queries: Queries | None, read: Reader) -> Sequence[Arra
         (fit, route), parts, doubts = busy[index], [], []
         for request in route.requests(fit, training.schema, queries):
             found, arrays = read(fit, request)
-            doubts.append(
-                (to_numpy(found.leverage) > _FAR) | fit.smoother.breaks_dependence(request)
-            )
+            broken = fit.smoother.breaks_dependence(request)
+            doubts.append([to_numpy(found.status) >= FAR, np.broadcast_to(broken, request.count)])
             parts.append(arrays)
-        marked = np.flatnonzero(np.concatenate(doubts))
-        doubtful[marked if route.positions is None else route.positions[marked]] = True
+        cause, marked = np.nonzero(np.concatenate(doubts, axis=1))
+        doubtful[cause, marked if route.positions is None else route.positions[marked]] = True
         arrays = [
             xp.concat(same, axis=-1) if same[1:] else same[0] for same in zip(*parts, strict=True)
         ]
@@ -167,11 +196,7 @@ def _at(state: FitState, queries: Queries | None, read: Reader) -> Sequence[Arra
 
     members, counts = [fit.rows.members for fit, _ in busy], [route.size for _, route in busy]
     for_each_stack(answer, members, training, settings.progress, counts)
-    if doubtful.any():
-        larger = "more neighbors" if settings.rule == "neighbors" else f"a larger {settings.rule}"
-        problem = (
-            "of new data lay far outside the neighbours, or broke a dependency among the "
-            f"training columns. Treat those results with care, or use {larger}."
-        )
-        warn(CountedWarning(doubtful.sum(), problem))
+    for marked, doubt in zip(doubtful, _DOUBTS, strict=True):
+        if marked.any():
+            warn(CountedWarning(marked.sum(), doubt, np.flatnonzero(marked)[:5].tolist()))
     return collector.tables()

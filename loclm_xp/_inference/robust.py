@@ -3,26 +3,69 @@
 from dataclasses import replace
 from typing import Any
 
-from .._backend import clamp
+import numpy as np
+
+from .._backend import Array, clamp, put, to_numpy
+from .._local.terms import Terms
 from .smoother import Smoother
 from .stack_fit import StackFit
 
 
 def made_robust(smoother: Smoother, value: Any) -> StackFit:
     """Return the fit for a value of the radius parameter, after its passes of reweighting."""
-    xp, rows, fit = (
-        smoother.backend.xp,
-        smoother.rows,
-        StackFit(smoother, smoother.bandwidth(value)),
-    )
+    fit = StackFit(smoother, smoother.bandwidth(value))
     for _ in range(smoother.settings.robust):  # each problem then has one response
-        residuals = fit.y - fit.predict(fit.at_rows).values[0, ...]
-        size = xp.reshape(xp.abs(residuals), rows.weights.shape)
-        ordered = xp.sort(xp.where(rows.weights > 0, size, xp.inf), axis=1, stable=False)
-        count = xp.count_nonzero(rows.weights > 0, axis=1, keepdims=True)
-        middle = xp.take_along_axis(
-            ordered, xp.concat([(count - 1) // 2, count // 2], axis=1), axis=1
-        )
-        ratio = clamp(size / (6 * clamp(xp.mean(middle, axis=1, keepdims=True), 1e-7)), high=1.0)
+        ratio = outlyingness(fit, fit.y - fit.predict(fit.at_rows).values[0, ...])
         fit = StackFit(replace(smoother, robustness=(1 - ratio**2) ** 2), fit.bandwidth)
     return fit
+
+
+def is_flattened(fit: StackFit) -> tuple[np.ndarray, np.ndarray]:
+    """Return (B,) where the passes left only one of y's values, and where it has just two."""
+    y, weights, prior = map(to_numpy, (fit.rows.y[0, ...], fit.rows.weights, fit.smoother.prior))
+    given = np.where(weights > 0, y, np.nan)
+    low, high = np.nanmin(given, axis=1, keepdims=True), np.nanmax(given, axis=1, keepdims=True)
+    mean = (prior * y).sum(axis=1, keepdims=True) / prior.sum(axis=1, keepdims=True)
+    spread = np.sqrt((prior * (y - mean) ** 2).sum(axis=1) / prior.sum(axis=1))
+    two_values = ~((given > low) & (given < high)).any(axis=1)
+    return (spread < 1e-6) & (low < high)[:, 0], two_values
+
+
+def outlyingness(fit: StackFit, residuals: Array) -> Array:
+    """Return (B, N) the size of residuals (1, rows) over 6 m, up to 1, where m is their median."""
+    xp, weighted = fit.xp, fit.rows.weights > 0
+    size = xp.reshape(xp.abs(residuals), weighted.shape)
+    ordered = xp.sort(xp.where(weighted, size, xp.inf), axis=1, stable=False)
+    count = xp.count_nonzero(weighted, axis=1, keepdims=True)
+    middle = xp.take_along_axis(ordered, xp.concat([(count - 1) // 2, count // 2], axis=1), axis=1)
+    ratio = size / (6 * clamp(xp.mean(middle, axis=1, keepdims=True), 1e-7))
+    return clamp(ratio / _local_noise(fit, ratio, weighted & (ratio >= 1)), high=1.0)
+
+
+def _local_noise(fit: StackFit, ratio: Array, discarded: Array) -> Array:
+    """Return (B, N) by how much m is raised, where most of a row's neighbours would be discarded.
+
+    There it is the geometric mean of those neighbours' residuals, weighted by the kernel. Unlike
+    their median, that costs only sums.
+    """
+    xp, rows = fit.xp, fit.rows
+    ids = xp.nonzero(xp.reshape(discarded, (-1,)))[0]
+    if not ids.shape[0]:
+        return 1.0
+    y = xp.stack([xp.astype(discarded, ratio.dtype), xp.log(xp.where(discarded, ratio, 1.0))])
+    constant = replace(rows, y=y, terms=Terms((), (), rows.terms.factor_of))
+    settings = replace(fit.smoother.settings, progress=False)
+    means = StackFit(
+        replace(fit.smoother, rows=constant, settings=settings, robustness=None), fit.bandwidth
+    )
+    # If there is such a stretch, the discarded rows lie in it, and they are usually few.
+    stretches = xp.zeros_like(xp.reshape(discarded, (-1,)))
+    put(stretches, ids, means.exact(means.at_rows.only(ids)).values[0, 0, :] > 0.5 + 1e-9)
+    found = xp.any(xp.reshape(stretches, discarded.shape), axis=1, keepdims=True)
+    if not xp.any(found):
+        return 1.0
+    share, logs = (xp.reshape(part, ratio.shape) for part in xp.unstack(means.left_out()))
+    noisy = found & (share > 0.5 + 1e-9)
+    return xp.where(
+        noisy, 6 * xp.exp(xp.where(noisy, logs, 0.0) / xp.where(noisy, share, 1.0)), 1.0
+    )

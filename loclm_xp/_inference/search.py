@@ -62,7 +62,7 @@ class BandwidthSearch:
 
     def best(self) -> FitState:
         assert self._best is not None
-        return self._best.with_surfaces()
+        return self._best.finished()
 
     def _scored(self, values: list[Any]) -> Iterator[tuple[Any, float, list[StackFit]]]:
         def work(index: int) -> list[tuple[StackFit, Totals]]:
@@ -92,11 +92,13 @@ class BandwidthSearch:
         count = len(self._training.responses)
         pooled, scale = np.zeros((4, count)), np.ones(count)
         for fit, totals in stacks:
-            responses, counted = fit.rows.members.responses, ~np.isnan(totals.squares)
+            responses, counted = fit.rows.members.responses, ~np.isnan(totals.loss)
             pooled += [np.bincount(responses[counted], part[counted], count) for part in totals]
             if not self._training.schema.grouping and (count == 1 or self._criterion == "aicc"):
                 scale[responses] = to_numpy(fit.rows.y_scale)
-        scores = Totals(*pooled).score(self._criterion, scale)[pooled[1] > 0]
+        scores = Totals(*pooled).score(self._criterion, scale, self._settings.robust > 0)[
+            pooled[1] > 0
+        ]
         return float(scores.mean()) if scores.size else math.inf
 
     def _range(self) -> tuple[float, float]:

@@ -28,6 +28,7 @@ class Settings:
     robust: int = 0
     unseen: str = "error"
     scale: bool = True
+    max_noise: float = 2.0
     tol: float | None = None
     dtype: str | None = None
     engine: str = "auto"
@@ -71,6 +72,7 @@ class Settings:
             raise ValueError(
                 f"robust is the number of reweighting passes, such as 3, not {self.robust!r}."
             )
+        _positive("max_noise", self.max_noise)
         if self.tol is not None:
             _positive("tol", self.tol)
         if self.is_auto:

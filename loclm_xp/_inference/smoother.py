@@ -1,6 +1,7 @@
 """The bridge from a backend's arrays, which may be in an autograd graph, to the core's."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -31,7 +32,7 @@ from .._local.stack import Stack
 from .._messages import progress_bar
 from .._moments.engines import check_engine
 from .._run.backward import Gradients, gradients
-from .._run.driver import Answer, Execution, evaluate
+from .._run.driver import Answer, Execution, evaluate, spread_from
 from .scaling import ScaledRows, center_and_scale
 from .settings import Settings, tau_by_variable
 
@@ -89,26 +90,28 @@ class Smoother:
 
     def estimate(self, request: Request, dtype: str | None = None) -> list[Answer]:
         """Return the estimates under each bandwidth. They carry no gradient: see `tracked`."""
-        count = int(self.space.sizes.sum()) if request.at_rows else request.count
-        with progress_bar(count * len(request.bandwidths), self.settings.progress) as advance:
-            answers = evaluate(self.stack, self._plain(request), self._execution(dtype, advance))
-        move = self.backend.move
-        return [
-            Answer(Estimates(*(None if part is None else move(part) for part in found)), engine)
-            for found, engine in answers
-        ]
+        with self._execution(request, dtype) as execution:
+            answers = evaluate(self.stack, self._plain(request), execution)
+        return [answer._replace(estimates=self._moved(answer.estimates)) for answer in answers]
+
+    def spread_from(self, answer: Answer, request: Request) -> Estimates:
+        """Return other variances and kernel sums of the fits behind an answer."""
+        assert answer.trace is not None
+        with self._execution(request) as execution:
+            return self._moved(spread_from(answer.trace, self._plain(request), execution))
 
     def needs_gradient(self, request: Request) -> bool:
         return needs_gradient(*self._inputs(request))
 
-    def tracked(self, request: Request, predictions: Array) -> Array:
-        """Return the predictions (t, m) for a request, joined to the autograd graph if any."""
-        if not self.needs_gradient(request):
-            return predictions
+    def for_gradient(self, request: Request) -> Answer:
+        return self.estimate(replace(request, keep=True, for_gradient=True))[0]
+
+    def tracked(self, request: Request, answer: Answer) -> Array:
+        """Return the predictions (t, m) of `for_gradient`, joined to the autograd graph."""
         from .._backend.autograd import with_gradient
 
-        backward = partial(self._backward, self._plain(request))
-        return with_gradient(predictions, self._inputs(request), backward)
+        backward = partial(self._backward, answer.trace)
+        return with_gradient(answer.estimates.values[0, ...], self._inputs(request), backward)
 
     def breaks_dependence(self, request: Request) -> np.ndarray | bool:
         """Return which queries break a relation that all the rows of their problem obey."""
@@ -139,26 +142,32 @@ class Smoother:
     def _inputs(self, request: Request) -> Gradients:
         return Gradients(self.rows.x, self.rows.y, self.prior, self.metric, request.queries)
 
-    def _backward(
-        self, request: Request, upstream: Array, wanted: tuple[bool, ...]
-    ) -> tuple[Array, ...]:
+    def _backward(self, trace: Any, upstream: Array, wanted: tuple[bool, ...]) -> tuple[Array, ...]:
         needs, upstream = Gradients(*wanted), _for_core(upstream, self.settings)
-        geometry = needs.x or needs.metric or needs.queries
-        found = gradients(self.stack, request, self._execution(), upstream, geometry)
+        found = gradients(trace, upstream, geometry=needs.x or needs.metric or needs.queries)
         return tuple(map(self.backend.move, found))
 
     def _plain(self, request: Request) -> Request:
-        left_out = None if request.left_out is None else _for_core(request.left_out, self.settings)
-        return replace(
-            request, queries=_for_core(request.queries, self.settings), left_out=left_out
-        )
+        names = ("queries", "left_out", "start_radius", "row_factors", "row_values")
+        arrays = {name: getattr(request, name) for name in names}
+        arrays = {name: _for_core(a, self.settings) for name, a in arrays.items() if a is not None}
+        # A robust fit's standard errors need the radius of its predictions.
+        radii = request.radii or self.robustness is not None
+        return replace(request, max_noise=self.settings.max_noise, radii=radii, **arrays)
 
-    def _execution(
-        self, dtype: str | None = None, on_progress: Callable[[int], Any] | None = None
-    ) -> Execution:
+    def _moved(self, found: Estimates) -> Estimates:
+        move, status = self.backend.move, self.backend.move(found.status, self.backend.xp.int8)
+        return Estimates(
+            *(None if part is None else move(part) for part in found._replace(status=None))
+        )._replace(status=status)
+
+    @contextmanager
+    def _execution(self, request: Request, dtype: str | None = None) -> Iterator[Execution]:
         name = dtype or self.settings.dtype
         found = getattr(self.space.xp, name) if name else self.space.x.dtype
-        return Execution(self.settings.engine, found, on_progress)
+        count = int(self.space.sizes.sum()) if request.at_rows else request.count
+        with progress_bar(count * len(request.bandwidths), self.settings.progress) as advance:
+            yield Execution(self.settings.engine, found, advance)
 
 
 def _for_core(array: Array, settings: Settings) -> Array:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._backend import Array, device_of, put, untracked
+from .._backend import Array, clamp, device_of, put, untracked
 from .._cached import cached_property
 from .._geometry.bandwidth import Bandwidth
+from .._geometry.space import of_problems
 from .._local.request import Estimates, Request
 from .._run.driver import Answer
 from .scaling import ScaledRows
@@ -37,26 +38,35 @@ class StackFit:
         return self.smoother.at_rows(self.bandwidth)
 
     def exact(self, request: Request) -> Estimates:
-        if not request.at_rows or request.slopes:
+        if request is not self.at_rows:
             return self.smoother.estimate(request)[0].estimates
-        if self.known is None or (request.variance and self.known.estimates.variance is None):
-            (self.known,) = self.smoother.estimate(request)
+        self.known = self.known or self.smoother.estimate(request)[0]
         return self.known.estimates
 
     def predict(self, request: Request) -> Estimates:
         """Like `exact`, but the values are interpolated or else carry their gradient."""
-        if self.surface and not self.smoother.needs_gradient(request):
-            if request.at_rows:
-                return self._interpolated
-            return interpolated(self.surface, self.smoother, request)
-        found = self.exact(request)
-        return found._replace(
-            values=self.smoother.tracked(request, found.values[0, ...])[None, ...]
+        if self.smoother.needs_gradient(request):
+            answer = (
+                self._tracked_fits
+                if request is self.at_rows
+                else self.smoother.for_gradient(request)
+            )
+            return answer.estimates._replace(
+                values=self.smoother.tracked(request, answer)[None, ...]
+            )
+        if self.surface is None:
+            return self.exact(request)
+        return (
+            self._interpolated
+            if request.at_rows
+            else interpolated(self.surface, self.smoother, request)
         )
 
     def left_out(self) -> Array:
         """(t, rows): the fit at each row when that row has no weight."""
-        return self.smoother.tracked(self._without_own_rows, self._left_out)
+        if self.smoother.needs_gradient(self.at_rows):
+            return self.predict(self._without_own_rows).values[0, ...]
+        return self._left_out
 
     @property
     def y(self) -> Array:
@@ -88,20 +98,6 @@ class StackFit:
         """The effective number of parameters."""
         return self.total(self.hat)
 
-    @cached_property
-    def degrees_of_freedom(self) -> Array:
-        """The expected residual sum of squares over sigma^2, or NaN if that is 0."""
-        variance = self.exact(replace(self.at_rows, variance=True)).variance
-        assert variance is not None
-        delta = self.count - 2 * self.parameters + self.total(self.prior * variance[0, :])
-        noise = self.count * 1000 * self.xp.finfo(delta.dtype).eps
-        return self.xp.where(delta > noise, delta, self.xp.nan)
-
-    def sigma_squared(self) -> Array:
-        """The variance of a row of mean prior weight."""
-        freedom = self.degrees_of_freedom  # first, so that one pass gives the residuals too
-        return self.squares(self.residuals) / freedom
-
     def squares(self, residuals: Array) -> Array:
         """Return the weighted sum of squares."""
         return self.total(self.xp.where(self.prior > 0, self.prior * residuals**2, 0.0))
@@ -109,6 +105,11 @@ class StackFit:
     def total(self, values: Array) -> Array:
         by_problem = self.xp.reshape(values, (*values.shape[:-1], *self.rows.weights.shape))
         return self.xp.sum(by_problem, axis=-1)
+
+    @cached_property
+    def _tracked_fits(self) -> Answer:
+        self.known = self.smoother.for_gradient(self.at_rows)
+        return self.known
 
     @cached_property
     def _interpolated(self) -> Estimates:
@@ -122,9 +123,14 @@ class StackFit:
 
     @cached_property
     def _left_out(self) -> Array:
-        xp, near_one = self.xp, self.hat > _HAT_NEAR_ONE
-        values = untracked(self.y) - self.residuals / xp.where(near_one, 1.0, 1 - self.hat)
-        rows = xp.nonzero(near_one)[0]
+        xp, hat, found = self.xp, self.hat, self.exact(self.at_rows)
+        # Leaving a row out divides the others' shares by 1 - hat, unless that changes the radius.
+        heaviest = xp.max(untracked(self.smoother.prior), axis=1)
+        noise = found.leverage * of_problems(heaviest, self.at_rows.problems) - hat**2
+        may_widen = noise > self.smoother.settings.max_noise**2 * clamp(1 - hat, 0.1) ** 2
+        anew = (hat > _HAT_NEAR_ONE) | (hat > 0) & (may_widen | (found.status > 0))
+        values = untracked(self.y) - self.residuals / xp.where(anew, 1.0, 1 - hat)
+        rows = xp.nonzero(anew)[0]
         if rows.shape[0]:
             put(values, rows, self.exact(self._without_own_rows.only(rows)).values[0, ...])
         return values

@@ -7,11 +7,14 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 
 from .._backend import Array, Backend
+from .._cached import cached_property
+from .._data.limits import check_size
 from .._data.training import Training
-from .._messages import counted, listing, warn
+from .._messages import counted, listing, quiet, warn
+from .noise import Noise
 from .placing import Collector, Places
 from .problems import Members, for_each_stack, stacks_of
-from .robust import made_robust
+from .robust import is_flattened, made_robust
 from .scaling import ScaledRows
 from .settings import Settings
 from .smoother import Smoother
@@ -53,7 +56,7 @@ class FitState:
             stacks = for_each_stack(fit, members, training, settings.progress)
         else:
             stacks = [*map(fit, range(len(members)))]
-        return cls(training, settings, stacks).with_surfaces()
+        return cls(training, settings, stacks).finished()
 
     @classmethod
     def restored(
@@ -81,8 +84,11 @@ class FitState:
                 stacks.append(StackFit(smoother, smoother.bandwidth(settings.bandwidth), surface))
         return cls(training, settings, stacks)
 
-    def with_surfaces(self) -> Self:
+    def finished(self) -> Self:
+        """Check a new fit, and give it any surfaces."""
         tol, stacks = self.settings.tol, []
+        if self.settings.robust:
+            _warn_of_constant_fits(self.stacks)
         if tol is None:
             return self
         for fit in self.stacks:
@@ -91,6 +97,17 @@ class FitState:
                 fit = replace(fit, surface=build_surface(fit.smoother, fit.bandwidth, tol))
             stacks.append(fit)
         return replace(self, stacks=stacks)
+
+    @cached_property
+    def noise(self) -> dict[StackFit, Noise]:
+        return {fit: Noise(fit) for fit in self.stacks}
+
+    @cached_property
+    def one_degree_more(self) -> Self:
+        settings = replace(self.settings, degree=self.settings.degree + 1, tol=None)
+        check_size(self.training.schema, settings.degree)
+        with quiet():  # this fit has said it all
+            return self.fitted(self.training, settings)
 
     @property
     def members(self) -> list[Members]:
@@ -162,6 +179,17 @@ def _smoothers(training: Training, settings: Settings, alone_above: int | None) 
         return Smoother.of(rows, training.schema, settings)
 
     return for_each_stack(smoother, stacks, training, False, queries=[1] * len(stacks))
+
+
+def _warn_of_constant_fits(stacks: list[StackFit]) -> None:
+    flat, binary = (np.concatenate(each) for each in zip(*map(is_flattened, stacks), strict=True))
+    if flat.any():
+        where = f" in {flat.sum():,} of {flat.size:,} groups or responses" if flat.size > 1 else ""
+        cure = "For a y of two values, use robust=0." if binary[flat].all() else "Try robust=0."
+        warn(
+            f"The robust passes discarded all but one value of y{where}, so the fit is constant. "
+            + cure
+        )
 
 
 def _warn_of_gaps(training: Training, stacks: list[ScaledRows]) -> None:

@@ -4,15 +4,17 @@ It is the slow way, and the last word: the faster ones must agree with it, and l
 query that they cannot be sure of.
 """
 
-from .._backend import Array, contract, device_of, gather, kth_smallest, namespace, split_at
+import numpy as np
+
+from .._backend import Array, contract, device_of, dot, gather, kth_smallest, namespace, split_at
 from .._backend.rounding import same_but_for_rounding
-from .._geometry.bandwidth import per_cell, radii
+from .._geometry.bandwidth import capped, per_cell, radii
 from .._geometry.cells import Cells
 from .._geometry.kernels import inverse_square
 from .._geometry.space import of_problems
 from . import qr
 from .request import Estimates, Fits, LocalCoefficients, Request
-from .stack import Stack
+from .stack import Candidates, Stack
 
 
 def plain_fits(
@@ -26,15 +28,14 @@ def plain_fits(
     differences = space.coords(rows.x - queries, cells.problems)
     squared = contract(differences, differences)  # (C, N)
     reachable = squared if rows.padding is None else xp.where(rows.padding, xp.inf, squared)
-    if radius is None:
-        radius = _radius(stack, request, cells, reachable)
+    radius = _radius(stack, request, cells, reachable, radius)
     least = xp.min(reachable, axis=1, keepdims=True)
     kernel = space.kernel.weights(squared, inverse_square(radius), least)
     weights = kernel * rows.prior
+    numbers = cells.row_numbers()
     if request.left_out is not None:
-        own = cells.row_numbers() == gather(request.left_out, cells.queries)
-        weights = xp.where(own, 0.0, weights)
-    x, y, kernel, weights = _rows_with_weight(weights, rows.x, rows.y, kernel)
+        weights = xp.where(numbers == gather(request.left_out, cells.queries), 0.0, weights)
+    x, y, kernel, numbers, weights = _rows_with_weight(weights, rows.x, rows.y, kernel, numbers)
 
     # Weighted least squares, on the polynomial's terms about the heaviest row.
     heaviest = xp.argmax(weights, axis=1, keepdims=True)[None, ...]
@@ -48,39 +49,53 @@ def plain_fits(
     factors = qr.factor(design * root, y * root)
     solution, estimable = factors.estimate(targets)
 
-    # A fit stands if its query is estimable, or if the radius can grow no more.
-    accepted = estimable[0, :] | ~xp.isfinite(radius[:, 0])
+    # A fit stands if it is estimable and not too noisy, or if the radius can grow no more.
+    shares = factors.smoother(solution)  # (C, N, K): l over the root of the weights
+    too_noisy = dot(shares[..., 0] ** 2, weights) > request.noise_limit**2
+    accepted = (estimable[0, :] & ~too_noisy) | ~xp.isfinite(radius[:, 0])
     estimable[0, :] = factors.norms[0, :] > 0
-    values, variance = xp.where(estimable[:, None, :], solution.values, xp.nan), None
-    if request.variance:
-        variance = xp.sum(factors.smoother(solution) ** 2 * kernel[..., None], axis=1).T
-    estimates = Estimates(values, solution.leverage[0, :], variance)
-    whole = LocalCoefficients(solution.coefficients, solution.duals[:, 0, :])
-    fits = Fits(accepted, estimates, whole, origin, radius)
-    return fits, _widened(radius, reachable, rows.padding, space.sizes[cells.problems])
+    found = Estimates(
+        xp.where(estimable[:, None, :], solution.values, xp.nan), solution.leverage[0, :]
+    )
+    if request.row_factors is not None:
+        each = xp.permute_dims(shares**2, (2, 0, 1)) * kernel  # l^2 / v
+        found = found._replace(
+            variance=dot(gather(request.row_factors, numbers)[:, None, ...], each)
+        )
+    if request.row_values is not None:
+        each = xp.where(weights > 0, kernel**2, 0.0)
+        found = found._replace(kernel_sums=dot(gather(request.row_values, numbers), each))
+    whole = LocalCoefficients(
+        solution.coefficients, solution.duals[:, 0, :], origin, xp.sqrt(least)
+    )
+    fits = Fits(accepted, too_noisy | ~accepted, found, radius, whole if request.keep else None)
+
+    # From a radius of 0, the next distance is known only with every row in view.
+    closest = xp.sqrt(xp.min(xp.where(reachable > 0, reachable, xp.inf), axis=1, keepdims=True))
+    return fits, 2 * xp.where(
+        (radius == 0) & _sees_every_row(stack, cells, rows, radius), closest, radius
+    )
 
 
-def _radius(stack: Stack, request: Request, cells: Cells, squared: Array) -> Array:
-    xp, (bandwidth,) = namespace(squared), request.bandwidths
+def _radius(
+    stack: Stack, request: Request, cells: Cells, squared: Array, widened: Array | None
+) -> Array:
+    xp, kernel, sizes = namespace(squared), stack.space.kernel, stack.space.sizes[cells.problems]
 
-    def distances_at(ranks: Array) -> Array:
+    def distances_at(ranks: np.ndarray) -> Array:
         return xp.sqrt(kth_smallest(xp.asarray(squared[:, None, :], copy=True), ranks))
 
-    own = [bandwidth.of(cells.problems)]
-    return radii(own, stack.space.kernel, distances_at, squared[:, :1])[0][0, ...]
+    if widened is not None:
+        return capped(widened, kernel, distances_at, sizes, squared.shape[1])[0][0, ...]
+    own = [request.bandwidths[0].of(cells.problems)]
+    return radii(own, kernel, distances_at, squared[:, :1])[0][0, ...]
 
 
-def _widened(radius: Array, squared: Array, padding: Array | None, sizes: Array) -> Array:
-    """Return twice the radius, or infinity once that passes twice the largest distance."""
-    xp = namespace(radius)
-    real = xp.ones_like(squared, dtype=xp.bool) if padding is None else ~padding
-    seen = xp.astype(xp.count_nonzero(real, axis=1, keepdims=True), radius.dtype)
-    complete = seen == per_cell(sizes, radius)
-    farthest = xp.sqrt(xp.max(xp.where(real, squared, 0.0), axis=1, keepdims=True))
-    closest = xp.sqrt(xp.min(xp.where(squared > 0, squared, xp.inf), axis=1, keepdims=True))
-    # From a radius of 0, the next distance is known only with every row in view.
-    radius = xp.where((radius == 0) & complete, closest, radius)
-    return xp.where(complete & (radius > farthest), xp.inf, 2 * radius)
+def _sees_every_row(stack: Stack, cells: Cells, rows: Candidates, like: Array) -> Array:
+    xp, seen = namespace(like), like * 0 + rows.prior.shape[1]
+    if rows.padding is not None:
+        seen = xp.astype(xp.count_nonzero(~rows.padding, axis=1, keepdims=True), like.dtype)
+    return seen == per_cell(stack.space.sizes[cells.problems], like)
 
 
 def _snapped(queries: Array, x: Array) -> Array:

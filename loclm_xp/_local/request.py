@@ -1,14 +1,16 @@
 """What can be asked of a stack, and what comes back."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._backend import Array, device_of, gather, indices, namespace, to_numpy
+from .._backend import Array, device_of, gather, indices, namespace, put, to_numpy
 from .._geometry.bandwidth import Bandwidth
 from .terms import Terms
+
+WIDENED, FAR = 1, 2  # bits of a status. FAR: too noisy even at an infinite radius
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,8 +23,18 @@ class Request:
     at_rows: bool = False  # query i is row i. Those that are padding need not be fitted
     left_out: Array | None = None  # (m,): each query is this row, which gets no weight
     slopes: bool = False  # add the intercept and d slopes to the targets
-    variance: bool = False
-    coefficients: bool = False  # keep each fit whole, for its gradient
+    max_noise: float = math.inf
+    start_radius: Array | None = None  # (m,): where positive, it replaces the bandwidth's
+    row_factors: Array | None = None  # (R, rows), none negative: see `Estimates.variance`
+    row_values: Array | None = None  # (any, rows), none negative: see `Estimates.kernel_sums`
+    radii: bool = False
+    keep: bool = False  # the fits whole, so that more can be read from them
+    for_gradient: bool = False
+
+    @property
+    def noise_limit(self) -> float:
+        """`max_noise`, and enough more that rounding never decides a tie with it."""
+        return self.max_noise * (1 + 1e-6)
 
     @property
     def count(self) -> int:
@@ -41,9 +53,9 @@ class Request:
         fences = np.array([0, ids.shape[0]])
         if self.fences.size > 2:
             fences = to_numpy(namespace(ids).searchsorted(ids, indices(self.fences, ids)))
-        left_out = None if self.left_out is None else gather(self.left_out, ids)
-        queries = gather(self.queries, ids)
-        return replace(self, queries=queries, fences=fences, at_rows=False, left_out=left_out)
+        own = {name: getattr(self, name) for name in ("queries", "left_out", "start_radius")}
+        own = {name: None if each is None else gather(each, ids) for name, each in own.items()}
+        return replace(self, fences=fences, at_rows=False, **own)
 
     def targets(self, terms: Terms, queries: Array, offsets: Array) -> Array:
         """Return the targets (P, K, q) at queries (d, q) that lie `offsets` from their origin."""
@@ -67,35 +79,55 @@ class Estimates(NamedTuple):
 
     values: Array  # (K, t, q)
     leverage: Array  # (q,)
-    variance: Array | None  # (K, q): the sum of l^2 / prior over the smoother's row l
+    status: Array = None  # (q,)
+    radius: Array = None  # (q,)
+    variance: Array = None  # (R, K, q): over the smoother's row l, the sum of l^2 / v * factor
+    kernel_sums: Array = None  # (any, q): over the rows with v > 0, the sum of K^2 * value
+
+    @classmethod
+    def blank(cls, request: Request, y: Array) -> Self:
+        xp, targets, factors, values = (
+            namespace(y),
+            request.target_count,
+            request.row_factors,
+            request.row_values,
+        )
+
+        def zeros(*shape: int, dtype: Any = y.dtype) -> Array:
+            return xp.zeros((*shape, request.count), dtype=dtype, device=device_of(y))
+
+        return cls(
+            zeros(targets, y.shape[0]),
+            zeros(),
+            zeros(dtype=xp.int8),
+            zeros() if request.radii else None,
+            None if factors is None else zeros(factors.shape[0], targets),
+            None if values is None else zeros(values.shape[0]),
+        )
 
     def at(self, ids: Array) -> "Estimates":
         return Estimates(*(None if part is None else gather(part, ids) for part in self))
 
+    def put(self, ids: Array, others: "Estimates") -> None:
+        for whole, part in zip(self, others, strict=True):
+            if whole is not None and part is not None:
+                put(whole, ids, part)
+
 
 class LocalCoefficients(NamedTuple):
-    """Local fits, whole, in terms about the origin of their cell."""
+    """A block's fits, whole."""
 
-    coefficients: Array  # (P, t, q)
+    coefficients: Array  # (P, t, q), if they are for a gradient
     dual: Array  # (P, q): (X'WX)^-1 times the query's terms
+    origin: Array  # (d, C, 1), of the terms
+    nearest: Array  # (C, Q): the distance that a Gaussian is relative to
 
 
 class Fits(NamedTuple):
     """A block's fits under one bandwidth. Those not `accepted` hold nothing of use."""
 
     accepted: Array  # (C * Q,)
-    estimates: Estimates
-    whole: LocalCoefficients | None
-    origin: Array  # (d, C, 1)
+    too_narrow: Array | None  # (C * Q,): it must be widened or, if accepted, cannot be
+    estimates: Estimates | None
     radius: Array  # (C, Q)
-
-
-Record = TypeVar("Record", Estimates, LocalCoefficients)
-
-
-def joined(parts: Sequence[Record]) -> Record:
-    """Return the records of several runs of queries as one."""
-    if len(parts) == 1:
-        return parts[0]
-    concat, fields = namespace(parts[0][0]).concat, zip(*parts, strict=True)
-    return type(parts[0])(*(None if same[0] is None else concat(same, axis=-1) for same in fields))
+    whole: LocalCoefficients | None

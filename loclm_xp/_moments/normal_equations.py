@@ -5,6 +5,7 @@ query's rounding error is bounded from its own sums, and it is accepted only if 
 docs/architecture.md derives the bound.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from .._backend import (
@@ -18,7 +19,7 @@ from .._backend import (
     on_gpu,
 )
 from .._local.ldl import LDL, Solution, broken_dependencies, eliminate, solve, target_size
-from .._local.request import Estimates, LocalCoefficients, Request, joined
+from .._local.request import Estimates, Request
 from .._local.stack import Stack
 
 
@@ -29,10 +30,11 @@ class _Limits(NamedTuple):
     error: float  # the bound on a result's rounding error, in units of sd(y)
     pivot: float  # a column is left out if its pivot is under this share of its sum of squares
     gap: float  # how closely a target must share the dependency of such a column
+    conditioning: float  # of a dual from which variances are read
 
 
-_FLOAT64 = _Limits(2.3e-16, 1e-9, 1e-11, 1e-13)
-_FLOAT32 = _Limits(1.2e-7, 1e-4, 1e-5, 1e-5)
+_FLOAT64 = _Limits(2.3e-16, 1e-9, 1e-11, 1e-13, 1e5)
+_FLOAT32 = _Limits(1.2e-7, 1e-4, 1e-5, 1e-5, 1e3)
 
 
 class QuerySums(NamedTuple):
@@ -46,19 +48,24 @@ class QuerySums(NamedTuple):
     rms_of_y: Array  # (q,): at least the weighted root mean square of any response
     sums: Array  # (F, q)
     abs_sums: Array  # (P, q), of the squares of the terms
-    squared_sums: Array | None = None  # (gram, q), under squared kernel weights
-    squared_abs_sums: Array | None = None
 
 
 class Solved(NamedTuple):
     accepted: Array  # (q,)
+    lacks_support: Array | None  # (q,): the prediction needs a term that no row with weight has
     estimates: Estimates
-    whole: LocalCoefficients | None
+    conditioning: Array  # (q,): about how many ulps the dual is off by, or infinity if unknown
+    coefficients: Array  # (P, t, q)
+    duals: Array  # (P, K, q)
 
 
-def solve_sums(stack: Stack, request: Request, known: QuerySums, single: bool) -> Solved:
-    """Solve in parts that fit the cache. `single` says that the sums are in float32."""
-    x, count, limits = stack.space.x, known.queries.shape[1], _FLOAT32 if single else _FLOAT64
+def limits_for(like: Array) -> _Limits:
+    return _FLOAT32 if like.dtype == namespace(like).float32 else _FLOAT64
+
+
+def solve_sums(stack: Stack, request: Request, known: QuerySums, limits: _Limits) -> Solved:
+    """Solve in parts that fit the cache."""
+    x, count = stack.space.x, known.queries.shape[1]
     width = stack.products.slots.size
     width += len(stack.terms) * request.target_count * (1 + stack.responses)
     size = max(32, block_elements(x) // (width * (1 if on_gpu(x) else 2)))
@@ -66,24 +73,34 @@ def solve_sums(stack: Stack, request: Request, known: QuerySums, single: bool) -
         return _solve(stack, request, known, limits)
     runs = (slice(start, min(start + size, count)) for start in range(0, count, size))
     parts = (QuerySums(*(None if a is None else a[..., run] for a in known)) for run in runs)
-    accepted, estimates, whole = zip(
-        *(_solve(stack, request, part, limits) for part in parts), strict=True
+    return _joined([_solve(stack, request, part, limits) for part in parts], request)
+
+
+def _joined(parts: list[Solved], request: Request) -> Solved:
+    xp = namespace(parts[0].accepted)
+
+    def whole(arrays: Iterable[Array]) -> Array:
+        return xp.concat(list(arrays), axis=-1)
+
+    accepted, lacking, estimates, conditioning, coefficients, duals = zip(*parts, strict=True)
+    none = all(each is None for each in lacking)
+    filled = (xp.zeros_like(a) if b is None else b for a, b in zip(accepted, lacking, strict=True))
+    return Solved(
+        whole(accepted),
+        None if none else whole(filled),
+        Estimates(whole(e.values for e in estimates), whole(e.leverage for e in estimates)),
+        whole(conditioning),
+        whole(coefficients) if request.for_gradient else None,
+        whole(duals),
     )
-    return Solved(stack.space.xp.concat(accepted), joined(estimates), whole[0] and joined(whole))
 
 
 def _solve(stack: Stack, request: Request, known: QuerySums, limits: _Limits) -> Solved:
     xp, count, slots = stack.space.xp, len(stack.terms), stack.products.slots
 
-    def entries(sums: Array, slots: Array) -> Array:
-        found = gather(sums, indices(slots, sums), axis=0)
-        return xp.astype(found, stack.y.dtype, copy=False)
-
     targets = request.targets(stack.terms, known.queries, known.offsets)
-    system, squares = (
-        entries(known.sums, slots),
-        xp.astype(known.abs_sums, stack.y.dtype, copy=False),
-    )
+    system = gather(known.sums, indices(slots, known.sums), axis=0)
+    system, squares = (xp.astype(a, stack.y.dtype, copy=False) for a in (system, known.abs_sums))
     if known.left_out is not None:
         y = gather(xp.reshape(stack.y, (stack.responses, -1)), known.left_out)
         prior = gather(xp.reshape(stack.prior, (-1,)), known.left_out)
@@ -95,24 +112,21 @@ def _solve(stack: Stack, request: Request, known: QuerySums, limits: _Limits) ->
     ldl = eliminate(system, squares * limits.pivot)
     solution, norms = solve(ldl, targets), xp.sqrt(squares)
 
-    error, variance = _error_in_ulps(solution, norms, known), None
-    if known.squared_sums is not None:
-        squared = entries(known.squared_sums, slots[:, :count])
-        halfway = contract(squared[:, :, None, :], solution.duals[:, None, :, :])
-        variance = xp.abs(contract(halfway, solution.duals))
-        squared_norms = xp.sqrt(xp.astype(known.squared_abs_sums, stack.y.dtype, copy=False))
-        noise = contract(xp.abs(solution.duals), squared_norms[:, None, :]) ** 2
-        error = xp.maximum(error, xp.where(noise > 0, noise / (variance + variance**0.5), 0.0))
-    good = error < limits.error / limits.eps
+    good = _error_in_ulps(solution, norms, known) < limits.error / limits.eps
+    conditioning, lacks_support = contract(squares, ldl.inverse), None
 
     if xp.any(ldl.inverse == 0):
         sure, undetermined = _judge_rank_loss(stack, targets, ldl, solution, norms, limits)
         good &= sure
+        conditioning = xp.where(sure[0, :], conditioning, xp.inf)
+        lacks_support = xp.any((norms == 0) & (targets[:, 0, :] != 0), axis=0)
         solution.values[...] = xp.where(undetermined[:, None, :], xp.nan, solution.values)
 
-    estimates = Estimates(solution.values, solution.leverage[0, :], variance)
-    whole = LocalCoefficients(solution.coefficients, solution.duals[:, 0, :])
-    return Solved(xp.all(good, axis=0), estimates, whole if request.coefficients else None)
+    estimates = Estimates(solution.values, solution.leverage[0, :])
+    coefficients = solution.coefficients if request.for_gradient else None
+    return Solved(
+        xp.all(good, axis=0), lacks_support, estimates, conditioning, coefficients, solution.duals
+    )
 
 
 def _error_in_ulps(solution: Solution, norms: Array, known: QuerySums) -> Array:

@@ -8,7 +8,6 @@ equals the prediction and has the same first derivatives. So nothing is differen
 the solve, and rank loss, widening and the plain way need no gradient code of their own.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from .._backend import (
@@ -29,7 +28,7 @@ from .._geometry.space import of_problems, push_away
 from .._local.request import Request
 from .._local.stack import Stack
 from .._moments.engines.array import distance_factors, pair_tiles
-from .driver import Block, Execution, local_fits
+from .driver import Block, Trace
 from .threads import map_blocks, thread_limit
 
 
@@ -43,14 +42,17 @@ class Gradients(NamedTuple):
     queries: Array
 
 
-def gradients(
-    stack: Stack, request: Request, execution: Execution, upstream: Array, geometry: bool
-) -> Gradients:
+def gradients(trace: Trace, upstream: Array, geometry: bool) -> Gradients:
     """Return the gradients, given those of the predictions (t, m).
 
     Without `geometry`, only those by y and the prior are complete, at half the cost.
     """
-    space, xp, request = stack.space, stack.space.xp, replace(request, coefficients=True)
+    stack, request, space, xp = (
+        trace.plan.stack,
+        trace.plan.request,
+        trace.plan.space,
+        trace.plan.space.xp,
+    )
     arrays = (space.x, stack.y, stack.prior, space.metric, request.queries)
     total = Gradients(*(xp.zeros(a.shape, dtype=a.dtype, device=device_of(a)) for a in arrays))
 
@@ -60,8 +62,7 @@ def gradients(
 
     with full_precision(space.x):
         large = is_numpy(space.x) and space.problems * space.rows > 1024
-        blocks = local_fits(execution.plan(stack, request))
-        for (_, cells, _), part in map_blocks(work, blocks, thread_limit() if large else 1):
+        for (_, cells, *_), part in map_blocks(work, trace.blocks, thread_limit() if large else 1):
             rows = xp.broadcast_to(cells.row_numbers(), part.prior.shape)
             for whole, own in zip(total[:3], part[:3], strict=True):
                 add_at(xp.reshape(whole, (-1, space.problems * space.rows)), rows, own)
@@ -73,14 +74,15 @@ def gradients(
 def _block_gradients(
     stack: Stack, request: Request, block: Block, upstream: Array, geometry: bool
 ) -> Gradients:
-    space, count, (which, cells, (accepted, _, whole, origin, radius)) = (
+    space, count, cells, (accepted, _, _, radius, whole) = (
         stack.space,
         len(stack.terms),
-        block,
+        block.cells,
+        block.fits,
     )
     assert whole is not None
-    xp, kernel, (coefficients, dual) = space.xp, space.kernel, whole
-    queries, bandwidth = gather(request.queries, cells.queries), request.bandwidths[which]
+    xp, kernel, (coefficients, dual, origin, _) = space.xp, space.kernel, whole
+    queries, bandwidth = gather(request.queries, cells.queries), request.bandwidths[0]
     counted = xp.reshape(accepted, radius.shape) & cells.real
 
     def by_query(array: Array) -> Array:

@@ -33,7 +33,8 @@ from .._local.request import Request
 from .._local.stack import Stack
 from .._moments.engines import Job, choose_engine
 from .._moments.engines.base import Engine
-from .._moments.sums import CenteredRows
+from .._moments.fits import Way
+from .._moments.neighbourhoods import CenteredRows
 from .threads import thread_limit
 
 _TINY = 1 << 16  # pairs that are not worth planning for
@@ -80,25 +81,30 @@ class Plan:
     def space(self) -> Space:
         return self.stack.space
 
-    def retries(self) -> Iterator[Self]:
-        """Yield passes for rejected queries, each more accurate and slower than the last."""
+    def under(self, which: int) -> Self:
+        """Return the plan for one of the bandwidths."""
+        bandwidths = self.request.bandwidths[which : which + 1]
+        return replace(self, request=replace(self.request, bandwidths=bandwidths))
+
+    def retries(self) -> list[Self]:
+        """Return passes for rejected queries, each more accurate and slower than the last."""
         plan = replace(self, dtype=self.space.x.dtype)
-        if plan.dtype != self.dtype:
-            yield plan
+        plans = [plan] if plan.dtype != self.dtype else []
         if plan.engine.running:
             plan = replace(plan, engine=choose_engine("numba", Job(self.space.x, 0, False)))
         for cell in (256, 16):
             if cell < self.cell or self.one_origin:
-                yield replace(plan, cell=min(cell, self.cell), one_origin=False)
+                plans.append(replace(plan, cell=min(cell, self.cell), one_origin=False))
+        return plans
 
     def repays(self, rejected: int) -> bool:
         """Return whether a pass costs less than taking its queries straight to the plain way."""
         return rejected >= 8 or (rejected > 1 and rejected * self._candidates > _TINY)
 
-    def threads(self, plain: bool = False) -> int:
+    def threads(self, ids: Array | None = None, plain: bool = False) -> int:
         """Return how many blocks may be in hand at once."""
-        space = self.space
-        if not is_numpy(space.x) or space.rows * self.request.count <= _ONE_THREAD:
+        space, count = self.space, self.request.count if ids is None else ids.shape[0]
+        if not is_numpy(space.x) or space.rows * count * (30 if plain else 1) <= _ONE_THREAD:
             return 1
         width = self._row_width * (4 if plain else 2)
         if self.one_origin and not plain:
@@ -107,14 +113,15 @@ class Plan:
         budget = max(_THREAD_MEMORY, 8 * space.x.size)
         return max(1, min(thread_limit(), int(budget // each)))
 
-    def shared_rows(self) -> CenteredRows | None:
+    def way(self) -> Way:
         if not self.one_origin:
-            return None
+            return Way(self.engine, self.dtype, None)
         rows = self.stack.arranged(self.space.by_problem())
-        return CenteredRows.about(rows.x, self.stack, rows, np.zeros(1, np.intp), self.dtype)
+        shared = CenteredRows.about(rows.x, self.stack, rows, np.zeros(1, np.intp), self.dtype)
+        return Way(self.engine, self.dtype, shared)
 
-    def cells(self, ids: Array | None) -> Iterator[Cells]:
-        """Yield the blocks of cells for the queries `ids`, or for all."""
+    def cells(self, ids: Array | None, radius: Array | None) -> Iterator[Cells]:
+        """Yield blocks of cells for the queries `ids`, or all. `radius` (m,) may widen theirs."""
         space, request, running = self.space, self.request, self.engine.running
         pairs = math.inf if running else _block_work(space) / (self._sums + 20)
         share = -(-request.count // self.threads()) if space.problems > 1 else math.inf
@@ -122,10 +129,14 @@ class Plan:
             self.cell, share, block_elements(space.x), pairs, self._row_width, self._sums
         )
         ids = self._in_order(ids)
-        if running and space.problems == 1:
-            return line_cells(space, request.bandwidths, request.queries, ids, budget, self._leaf)
-        if self.survey.prune:
-            return pruned_cells(space, request.bandwidths, request.queries, ids, budget, self._leaf)
+        if self.survey.prune or (running and space.problems == 1):
+            search, radius = (
+                line_cells if running else pruned_cells,
+                None if radius is None else gather(radius, ids),
+            )
+            return search(
+                space, request.bandwidths, request.queries, ids, budget, self._leaf, radius
+            )
         return cells_of_all_rows(space.by_problem(running), ids, request.fences, budget)
 
     def single_cells(self, ids: Array, radius: Array | None) -> Iterator[Cells]:
@@ -136,6 +147,7 @@ class Plan:
         if not self.survey.prune:
             return cells_of_all_rows(space.by_problem(), ids, request.fences, budget)
         if radius is not None:
+            radius = gather(radius, ids)
             radius = space.xp.where(radius > 0, radius, space.xp.inf)
         return pruned_cells(
             space, request.bandwidths, request.queries, ids, budget, self._leaf, radius
@@ -153,7 +165,10 @@ class Plan:
     @property
     def _sums(self) -> int:
         """The sums of a query."""
-        return self.stack.products.left.size * len(self.request.bandwidths)
+        request, extra = self.request, 0
+        if request.row_factors is not None:
+            extra = (len(self.stack.terms) + request.row_factors.shape[0]) * request.target_count
+        return int(self.stack.products.left.size * len(request.bandwidths) + extra)
 
     @property
     def _row_width(self) -> int:

@@ -1,6 +1,6 @@
 """`tol=`: predictions interpolated from exact fits on an adaptive grid."""
 
-from ..._backend import host_view, put
+from ..._backend import host_view
 from ..._local.request import Estimates, Request
 from ..smoother import Smoother
 from .build import build_surface
@@ -13,11 +13,9 @@ def interpolated(surface: Surface, smoother: Smoother, request: Request) -> Esti
     """Answer a request for predictions; where the surface has no leaf, the smoother does."""
     xp, move, rows = smoother.backend.xp, smoother.backend.move, smoother.rows
     values, leaves = surface.predict(host_view(request.queries * rows.unit))
-    values = ((move(values) - rows.y_center) / rows.y_scale)[None, ...]
-    found = Estimates(values, xp.zeros_like(values[0, 0, :]), None)
+    found = Estimates.blank(request, rows.y)
+    found.values[0, ...] = (move(values) - rows.y_center) / rows.y_scale
     rest = xp.nonzero(move(leaves == EXACT, xp.bool))[0]
     if rest.shape[0]:
-        exact = smoother.estimate(request.only(rest))[0].estimates
-        put(found.values, rest, exact.values)
-        put(found.leverage, rest, exact.leverage)
+        found.put(rest, smoother.estimate(request.only(rest))[0].estimates)
     return found

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from ..._backend import to_numpy
+from ..._backend import is_numpy, to_numpy
 from ..._geometry.bandwidth import Bandwidth
 from ..._geometry.space import combination_codes
 from ..._local.request import Request
@@ -26,7 +26,10 @@ _FLOAT32_WILL_DO = 0.005
 
 def build_surface(smoother: Smoother, bandwidth: Bandwidth, tol: float) -> Surface | None:
     """Return a surface for one problem that passed its check, or None if it is best left exact."""
-    scaled = smoother.rows
+    scaled, space = smoother.rows, smoother.space
+    on_line = len(space.distance_on) == 1 and space.kernel.compact and is_numpy(space.x)
+    if bandwidth.is_infinite or (on_line and smoother.settings.engine != "array"):
+        return None  # the exact fit is as quick
     x = to_numpy(scaled.x[:, 0, :] * scaled.unit)
     axes = _axes(scaled, x)
     if axes is None:
@@ -39,21 +42,26 @@ def build_surface(smoother: Smoother, bandwidth: Bandwidth, tol: float) -> Surfa
     rows, shares = _sample(x[axes.columns], to_numpy(scaled.y)[:, 0])
 
     def exact(design: np.ndarray, dtype: str | None = None) -> np.ndarray:
+        """Return the responses' fits, then the radius."""
         queries = smoother.backend.move(design) / scaled.unit
-        request = Request(queries, np.array([0, design.shape[1]]), (bandwidth,))
-        return to_numpy(smoother.estimate(request, dtype)[0].estimates.values)[0]
+        request = Request(queries, np.array([0, design.shape[1]]), (bandwidth,), radii=True)
+        found = smoother.estimate(request, dtype)[0].estimates
+        return np.vstack([to_numpy(found.values)[0], to_numpy(found.radius)])
 
     # float32 is quicker, but fits that it rejects cost a second pass: that pays on a large grid.
     coarse = tol >= _FLOAT32_WILL_DO and axes.columns.size > 2
     nodes = partial(exact, dtype="float32") if coarse else exact
 
     center, scale = to_numpy(scaled.y_center), to_numpy(scaled.y_scale)
-    tree, truth = Tree(axes, x, roots, nodes, len(center)), exact(x[:, rows])
+    metric = np.zeros(len(x))
+    metric[list(smoother.space.distance_on)] = to_numpy(smoother.metric)[:, 0]
+    metric /= to_numpy(scaled.unit)[:, 0]
+    tree = Tree(axes, x, roots, nodes, len(center), metric[axes.columns])
+    truth = exact(x[:, rows])[:-1]
     for attempt in range(6):
         tree.grow(_FOR_GRID * tol * 0.7**attempt)
-        surface = Surface(
-            axes, combinations, tree.children, tree.depth, tree.values * scale + center
-        )
+        in_y_units = tree.values * scale + center
+        surface = Surface(axes, combinations, tree.children, tree.depth, in_y_units, tree.trusted)
         values, leaves = surface.predict(x[:, rows])
         gaps = np.where(leaves == EXACT, 0.0, (values - center) / scale - truth)
         # If most rows were given up, little is gained, and such rough errors hide from samples.

@@ -9,6 +9,7 @@ import numpy as np
 from ..._backend import (
     Array,
     backend_of,
+    beside,
     block_elements,
     clamp,
     contract,
@@ -51,6 +52,7 @@ class Surface:
     children: np.ndarray  # (boxes, 2^k) by half of each side; a leaf's are itself, or EXACT
     depth: np.ndarray  # (k, boxes): how often each side of the cube was halved to make a box
     values: np.ndarray  # (5^k, t, boxes): the fit at the nodes
+    trusted: np.ndarray  # (tiles^k, boxes): the equal parts of a leaf that are interpolated
 
     def arrays(self) -> dict[str, np.ndarray]:
         tree = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
@@ -65,7 +67,7 @@ class Surface:
         """Return the values (t, m) at a design (d, m), and the leaf that each lies on, or EXACT."""
         xp, backend, count = namespace(x), backend_of(x), x.shape[1]
         children, values = indices(self.children.ravel(), x), backend.move(self.values)
-        halvings = backend.move(2.0**self.depth)
+        halvings, trusted = backend.move(2.0**self.depth), beside(self.trusted.ravel(), x)
         step = max(256, block_elements(x) // (4 * values.shape[0] * values.shape[1]))
         parts = []
         for start in range(0, max(count, 1), step):
@@ -76,10 +78,12 @@ class Surface:
             while True:
                 local = cube * gather(halvings, box)
                 local -= xp.floor(local)
-                child = gather(children, box * self.children.shape[1] + corner(local))
+                child = gather(children, box * self.children.shape[1] + part_of(local, 2))
                 if xp.all(child == box):
                     break
                 box = child
+            slot = part_of(local, round(len(self.trusted) ** (1 / local.shape[0])))
+            box = xp.where(gather(trusted, slot * self.trusted.shape[1] + box), box, EXACT)
             parts.append((interpolate(gather(values, box), local), box))
         found, leaves = zip(*parts, strict=True)
         return xp.concat(found, axis=1), xp.concat(leaves)
@@ -94,11 +98,11 @@ class Surface:
         return xp.where(gather(known, slot) == wanted, slot + 1, EXACT)
 
 
-def corner(local: Array) -> Array:
-    """Return in which corner of their boxes places (k, m) lie: bit j is the half of side j."""
+def part_of(local: Array, parts: int) -> Array:
+    """Return in which part of their boxes places (k, m) lie, with so many along each side."""
     xp = namespace(local)
-    upper = xp.astype(local >= 0.5, xp.int64)
-    return sum(upper[axis, :] << axis for axis in range(local.shape[0]))
+    steps = xp.astype(local * parts, xp.int64)
+    return sum(steps[axis, :] * parts**axis for axis in range(local.shape[0]))
 
 
 def interpolate(values: Array, local: Array) -> Array:

@@ -33,6 +33,8 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
     inv_radius_sq, least, _ = weighting.bounds()
     shape, elements = (*radius.shape, features.left.size), _tile_elements(left)
     sums = xp.zeros(shape, dtype=left.dtype, device=device_of(left))
+    if features.planes is not None:
+        planes, terms = plane_factors(features)
     for run, tile in features.tiles(_feature_elements(left, shape[-1])):
         tile, part = xp.permute_dims(tile, (1, 2, 0)), right[:, :, run]  # (C, rows, F)
         if on_gpu(tile):  # CuPy would otherwise make them contiguous for every product
@@ -43,6 +45,8 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
                 weights = kernel.weights(
                     squared, inv_radius_sq[which, cells, some, None], least[cells, some, None]
                 )
+                if features.planes is not None:
+                    weights *= planes[cells, some, :] @ terms[cells, :, run]
                 weights = weights if power == 1 else xp.square(weights)
                 sums[which, cells, some, :] += weights @ tile[cells, ...]
     return Sums(xp.permute_dims(sums, (3, 0, 1, 2)))
@@ -58,6 +62,14 @@ def distance_factors(queries: Array, rows: Array) -> tuple[Array, Array]:
     left = [queries, xp.ones_like(queries[:1, ...]), contract(queries, queries)[None, ...]]
     right = [-2 * rows, contract(rows, rows)[None, ...], xp.ones_like(rows[:1, ...])]
     return xp.permute_dims(xp.concat(left), (1, 2, 0)), xp.permute_dims(xp.concat(right), (1, 0, 2))
+
+
+def plane_factors(features: Features) -> tuple[Array, Array]:
+    """Return (C, Q, P) and (C, P, N), whose product is each query's plane at each row."""
+    xp, planes = namespace(features.terms), features.planes
+    assert planes is not None
+    terms = features.terms[: planes.shape[0], ...]
+    return xp.permute_dims(planes, (1, 2, 0)), xp.permute_dims(terms, (1, 0, 2))
 
 
 def _tile_elements(like: Array) -> int:

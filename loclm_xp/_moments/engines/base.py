@@ -14,6 +14,9 @@ import numpy as np
 from ..._backend import Array, gather, indices, namespace
 from ..._geometry.kernels import Kernel, inverse_square
 
+# In multiply-adds: a pair's kernel weight, and a query's turn in a pass of running sums.
+WEIGHT_COST, SWEEP_COST = 30, 7000
+
 
 class Weighting(NamedTuple):
     """Kernel weights at S radii for each query, raised to a power."""
@@ -38,6 +41,8 @@ class Features(NamedTuple):
     left: np.ndarray  # (F,)
     right: np.ndarray  # (F,)
     squares: np.ndarray  # the features whose rounding error matters, none negative; 0 is the first
+    # (P, C, Q): a query's kernel weights are multiplied by its plane . terms[:P], before any power.
+    planes: Array | None = None
 
     def tiles(self, elements: int) -> Iterator[tuple[slice, Array]]:
         """Yield runs of rows and their features (F, C, rows), in about `elements` at a time."""

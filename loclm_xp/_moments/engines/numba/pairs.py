@@ -28,9 +28,10 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
         scale = np.minimum(scale * np.sqrt(scale), np.finfo(scale.dtype).max)
     widest, finest = limit.max(axis=0), radius.min(axis=0) ** 2
     queries, *per_query = map(_in_whole_vectors, (queries, limit, widest, finest, scale, least))
+    planes = queries[:0] if features.planes is None else _in_whole_vectors(features.planes)
     out = np.empty((features.left.size, len(radius), *queries.shape[1:]), queries.dtype)
     sums.weighted_sums(
-        *(queries, plain(rows), *per_query, kernel.inner, kernel.outer, power),
+        *(queries, plain(rows), *per_query, kernel.inner, kernel.outer, power, planes),
         *(plain(features.terms), plain(features.prior), features.left, features.right, out),
     )
     return Sums(out[..., :count])

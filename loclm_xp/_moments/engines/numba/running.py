@@ -10,14 +10,13 @@ the moments start again about a new origin.
 import numpy as np
 
 from ...._backend import Array
-from ..base import Engine, Features, Sums, Weighting
+from ..base import SWEEP_COST, WEIGHT_COST, Engine, Features, Sums, Weighting
 from . import pairs
 from .compiling import aligned, compiled, inline, plain, ranks_by_cell, unmanaged
 from .polynomials import Powers, degree_of, kernel_polynomial
 from .simd import VECTOR_BYTES, at_least, if_less, lane_of, lanes, load, store, zeros
 
 _CANCELLATION = 400.0  # allowed ratio of shadow to sum, for each power of the kernel
-_PASS = 7000  # a query's pass costs as much as this many sums over pairs; a weight counts as 28
 _RUN = 64  # rows added up apart before they join a moment, so that rounding does not pile up
 _BATCH = 256  # queries whose results are held in lanes at once
 
@@ -30,7 +29,8 @@ def kth_distances(queries: Array, rows: Array, ranks: np.ndarray) -> Array:
 
 def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: Features) -> Sums:
     count, width = features.left.size, VECTOR_BYTES // 8
-    if rows.shape[2] * (count + 28) <= _PASS * -(-(count + 1) // (width - 2)):
+    few_rows = rows.shape[2] * (count + WEIGHT_COST) <= SWEEP_COST * -(-(count + 1) // (width - 2))
+    if few_rows or features.planes is not None:
         return pairs.weighted_sums(queries, rows, weighting, features)
     kernel, radius, _, power = weighting
     # A pass sums a vector of outputs. Its first two, which judge cancellation, are the prior's.
@@ -171,7 +171,7 @@ def _sweep_side(
         while new_start < new_stop:
             if fresh:
                 # At a row, as a heavy tail's weight is; and well ahead, so that it lasts.
-                origin, unit = x[(new_start + 3 * new_stop - 1) // 4], h if h > 0 else 1.0
+                origin, unit = x[(new_start + 3 * new_stop - 1) // 4], h if 0 < h < np.inf else 1.0
                 scale = 1 / unit
                 start = stop = new_start
                 moments[:] = 0

@@ -9,7 +9,7 @@ import numpy as np
 from ...._backend import Array
 from .compiling import aligned, compiled, inline, unmanaged
 from .simd import lanes, load, spread, store, zeros
-from .weights import near_rows, prepare_rows, weigh
+from .weights import finish, near_rows, prepare_rows, weigh
 
 _TILE = 256  # rows
 _PANEL = 6  # features summed at once, in registers
@@ -29,6 +29,7 @@ def weighted_sums(
     inner: int,
     outer: int,
     power: int,
+    planes: Array,  # (P or 0, C, Q)
     terms: Array,  # (M, C, N)
     prior: Array,  # (C, N)
     left: Array,
@@ -40,7 +41,7 @@ def weighted_sums(
     groups = count // width
     # Weights are kept for every group only if a later chunk of features will want them.
     kept = groups if features > _CHUNK else 1
-    weights = aligned((kept * radii, _TILE + 1, width), dtype)
+    weights = aligned((kept * radii, _TILE + 5, width), dtype)
     picks = np.empty((kept * radii, _TILE + 1), np.uintp)
     counts = np.empty(kept * radii, np.intp)
     squared, near = aligned((2, _TILE + 4, width), dtype), np.empty(_TILE + 4, np.uintp)
@@ -78,8 +79,13 @@ def weighted_sums(
                             counts[slot + which] = weigh(
                                 squared, near, found, load(limit, (which, cell, at)),
                                 load(scale, (which, cell, at)), load(least, (cell, at)),
-                                turn == 0, inner, outer, power, weights, picks, slot + which,
+                                turn == 0, inner, outer, weights, picks, slot + which,
                             )  # fmt: skip
+                            if len(planes) or power == 2:
+                                finish(
+                                    planes, terms, cell, at, start, power, weights, picks,
+                                    slot + which, counts[slot + which],
+                                )  # fmt: skip
                     for which in range(radii):
                         if counts[slot + which]:
                             _accumulate(

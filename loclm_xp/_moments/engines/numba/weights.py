@@ -116,7 +116,6 @@ def weigh(
     is_first: bool,
     inner: int,
     outer: int,
-    power: int,
     weights: Array,
     picks: Array,
     slot: int,
@@ -152,10 +151,41 @@ def weigh(
             weight = weight * base if outer > 2 else weight
         else:
             weight = _exp(at_most((distance - least) * scale, 0))
-        if power == 2:
-            weight *= weight
         store(weights, (slot, i, 0), if_less(distance, limit, weight, 0.0))
     return count
+
+
+@unmanaged
+def finish(
+    planes: Array, terms: Array, cell: int, at: int, start: int, power: int, weights: Array,
+    picks: Array, slot: int, count: int,
+) -> None:  # fmt: skip
+    """Multiply listed weights by any planes at their rows, four at once, and raise them."""
+    for first in range(0, count if len(planes) else 0, 4):
+        last, offset = count - 1, np.uintp(start)
+        i, j = offset + picks[slot, first], offset + picks[slot, min(first + 1, last)]
+        k, m = (
+            offset + picks[slot, min(first + 2, last)],
+            offset + picks[slot, min(first + 3, last)],
+        )
+        a = b = c = d = zeros(terms)
+        for term in range(len(planes)):
+            plane = load(planes, (term, cell, at))
+            a += plane * spread(terms, (term, cell, i))
+            b += plane * spread(terms, (term, cell, j))
+            c += plane * spread(terms, (term, cell, k))
+            d += plane * spread(terms, (term, cell, m))
+        _scale(weights, slot, first, a)
+        _scale(weights, slot, first + 1, b)
+        _scale(weights, slot, first + 2, c)
+        _scale(weights, slot, first + 3, d)
+    for index in range(count if power == 2 else 0):
+        _scale(weights, slot, index, load(weights, (slot, index, 0)))
+
+
+@inline
+def _scale(weights: Array, slot: int, index: int, factor: Array) -> None:
+    store(weights, (slot, index, 0), load(weights, (slot, index, 0)) * factor)
 
 
 @inline

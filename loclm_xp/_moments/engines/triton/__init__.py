@@ -7,7 +7,7 @@ import torch
 from triton import cdiv
 
 from ...._backend import Array, block_elements, counting, through_torch
-from ..array import distance_factors, pair_tiles, ranks_of
+from ..array import distance_factors, pair_tiles, plane_factors, ranks_of
 from ..base import Engine, Features, Sums, Weighting
 from . import kernels, tiles
 
@@ -47,13 +47,16 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
     inv_radius_sq, least, limit = (array.contiguous() for array in weighting.bounds())
     sums = left.new_zeros((*limit.shape, width), dtype=torch.float64)
     longest = _FLOAT32_RUN if left.dtype == torch.float32 else None
+    planes, terms = (left, right) if features.planes is None else _padded(*plane_factors(features))
+    depth = 0 if features.planes is None else planes.shape[2]
     for run, tile in features.tiles(block_elements(left)):
         part, tile = right[:, :, run].contiguous(), tile.permute(1, 2, 0).contiguous()
+        own = terms[:, :, run].contiguous() if depth else part
         grid, sizes, options = _launch(left, part, shape, longest)
         for which in range(len(sums)):
             kernels.sums_kernel[(*grid, width // shape.features)](
                 left, part, inv_radius_sq[which], least, limit[which], tile, sums[which],
-                *sizes, width,
+                planes, own, *sizes, width, P=depth,
                 INNER=weighting.kernel.inner, OUTER=weighting.kernel.outer, POWER=weighting.power,
                 BF=shape.features, **options,
             )  # fmt: skip
@@ -99,7 +102,10 @@ def _least(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
 
 
 def _factors(queries: Array, rows: Array) -> tuple[torch.Tensor, torch.Tensor]:
-    left, right = distance_factors(queries, rows)
+    return _padded(*distance_factors(queries, rows))
+
+
+def _padded(left: torch.Tensor, right: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     padding = -left.shape[2] % 16
     pad = torch.nn.functional.pad
     return pad(left, (0, padding)).contiguous(), pad(right, (0, 0, 0, padding)).contiguous()

@@ -25,20 +25,20 @@ def _queries(count: tl.tensor, BM: tl.constexpr) -> tuple[tl.tensor, tl.tensor, 
 
 
 @triton.jit
-def _squared_distances(
+def _products(
     LEFT: tl.tensor, RIGHT: tl.tensor, cell: tl.tensor, queries: tl.tensor, rows: tl.tensor,
     size: tl.tensor, K: tl.constexpr, PRECISION: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     k = tl.arange(0, 16)
-    squared = tl.zeros([queries.shape[0], rows.shape[0]], LEFT.dtype.element_ty)
+    total = tl.zeros([queries.shape[0], rows.shape[0]], LEFT.dtype.element_ty)
     for first in range(0, K, 16):
         left = tl.load(LEFT + queries[:, None] * K + first + k[None, :])
         starts = (cell * K + first + k) * size
         right = tl.load(
             RIGHT + starts[:, None] + rows[None, :], mask=rows[None, :] < size, other=0.0
         )
-        squared = tl.dot(left, right, squared, input_precision=PRECISION, out_dtype=squared.dtype)
-    return squared
+        total = tl.dot(left, right, total, input_precision=PRECISION, out_dtype=total.dtype)
+    return total
 
 
 @_kernel
@@ -55,7 +55,7 @@ def survey_kernel(
     first = tl.program_id(1) * run
     for start in range(first, tl.minimum(first + run, size), BN):
         rows = start + tl.arange(0, BN)
-        squared = _squared_distances(LEFT, RIGHT, cell, queries, rows, size, K, PRECISION)
+        squared = _products(LEFT, RIGHT, cell, queries, rows, size, K, PRECISION)
         real = exists[:, None] & (rows < size)[None, :]
         upto_low += (real & (squared <= low)).to(tl.int32)
         below_high += (real & (squared < high)).to(tl.int32)
@@ -79,7 +79,7 @@ def least_kernel(
     first = tl.program_id(1) * run
     for start in range(first, tl.minimum(first + run, size), BN):
         rows = start + tl.arange(0, BN)
-        squared = _squared_distances(LEFT, RIGHT, cell, queries, rows, size, K, PRECISION)
+        squared = _products(LEFT, RIGHT, cell, queries, rows, size, K, PRECISION)
         least = tl.where((rows < size)[None, :] & (squared < least), squared, least)
     tl.store(LEAST + queries * tl.num_programs(1) + tl.program_id(1), tl.min(least, 1), mask=exists)
 
@@ -87,11 +87,15 @@ def least_kernel(
 @_kernel
 def sums_kernel(
     LEFT: tl.tensor, RIGHT: tl.tensor, INV_RADIUS_SQ: tl.tensor, LEAST: tl.tensor, LIMIT: tl.tensor,
-    FEATURES: tl.tensor, SUMS: tl.tensor, count: tl.tensor, size: tl.tensor, run: tl.tensor,
-    width: tl.tensor, K: tl.constexpr, PRECISION: tl.constexpr, INNER: tl.constexpr,
+    FEATURES: tl.tensor, SUMS: tl.tensor, PLANES: tl.tensor, TERMS: tl.tensor, count: tl.tensor,
+    size: tl.tensor, run: tl.tensor, width: tl.tensor, K: tl.constexpr, P: tl.constexpr,
+    PRECISION: tl.constexpr, INNER: tl.constexpr,
     OUTER: tl.constexpr, POWER: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BF: tl.constexpr,
 ) -> None:  # fmt: skip
-    """SUMS (C, Q, width), in float64, += weights @ FEATURES (C, N, width). Axis 2 is features."""
+    """SUMS (C, Q, width), in float64, += weights @ FEATURES (C, N, width). Axis 2 is features.
+
+    Unless P is 0, each weight is first multiplied by PLANES (C, Q, P) @ TERMS (C, P, N).
+    """
     cell, queries, exists = _queries(count, BM)
     inv_radius_sq, limit = (
         tl.load(INV_RADIUS_SQ + queries)[:, None],
@@ -103,7 +107,7 @@ def sums_kernel(
     first = tl.program_id(1) * run
     for start in range(first, tl.minimum(first + run, size), BN):
         rows = start + tl.arange(0, BN)
-        squared = _squared_distances(LEFT, RIGHT, cell, queries, rows, size, K, PRECISION)
+        squared = _products(LEFT, RIGHT, cell, queries, rows, size, K, PRECISION)
         if OUTER == 0:
             weights = tl.exp(tl.maximum(squared - least, 0.0) * inv_radius_sq * -0.5)
         else:
@@ -112,6 +116,8 @@ def sums_kernel(
             weights = base
             for _ in tl.static_range(OUTER - 1):
                 weights = weights * base
+        if P > 0:
+            weights *= _products(PLANES, TERMS, cell, queries, rows, size, P, PRECISION)
         if POWER == 2:
             weights = weights * weights
         weights = tl.where((squared < limit) & (rows < size)[None, :], weights, 0.0)

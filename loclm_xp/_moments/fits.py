@@ -1,0 +1,144 @@
+"""A block of fits from an engine's weighted sums."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backend import Array, clamp, contract, gather, namespace
+from .._geometry.bandwidth import capped, radii
+from .._geometry.cells import Cells
+from .._geometry.space import of_problems
+from .._local.request import Fits, LocalCoefficients, Request
+from .._local.stack import Stack
+from .engines.base import Engine, Features
+from .neighbourhoods import CenteredRows, Neighbourhoods
+from .normal_equations import QuerySums, Solved, limits_for, solve_sums
+from .shares import Spread, judge_noise, spread_of
+
+
+class Way(NamedTuple):
+    """How a pass takes its sums."""
+
+    engine: Engine
+    dtype: Any
+    shared: CenteredRows | None  # else each cell has its own origin
+
+
+def moment_fits(
+    stack: Stack, request: Request, cells: Cells, way: Way, radius: Array | None = None
+) -> list[Fits]:
+    """Return a block's fits under each bandwidth, or at a wider `radius` (C, Q)."""
+    space, xp, products, problems = stack.space, stack.space.xp, stack.products, cells.problems
+    queries, rows, offsets, coords = _centered(stack, request, cells, way)
+
+    def distances_at(ranks: np.ndarray) -> Array:
+        return way.engine.kth_distances(coords, rows.coords, ranks)
+
+    if radius is None:
+        bandwidths = [bandwidth.of(problems) for bandwidth in request.bandwidths]
+        radius, nearest = radii(bandwidths, space.kernel, distances_at, coords[0, ...])
+    else:
+        sizes, given = space.sizes[problems], xp.astype(radius, way.dtype)
+        radius, nearest = capped(given, space.kernel, distances_at, sizes, rows.prior.shape[1])
+    infinite = all(bandwidth.is_infinite for bandwidth in request.bandwidths)
+    near = Neighbourhoods(way.engine, space.kernel, rows, coords, radius, nearest, infinite)
+    features = Features(
+        rows.terms, rows.prior, products.left, products.right, products.slots.diagonal()
+    )
+    sums, abs_sums = near.sums(features, 1)
+
+    weight_error = _weight_error_ulps(near, way.engine.exact_ties and not request.for_gradient)
+    largest, squares = (of_problems(stack.size_of_y, problems)[j, :, None] for j in range(2))
+    # The weighted mean of y^2 is at most its largest value, and at most its sum over all rows.
+    rms_of_y = xp.sqrt(clamp(xp.minimum(squares / sums[0, ...], largest), 1.0))
+    left_out = None if request.left_out is None else gather(request.left_out, cells.queries)
+    kept = None
+    if stack.kept is not None:
+        kept = of_problems(stack.kept, problems)[..., None]
+        kept = xp.broadcast_to(kept, (kept.shape[0], *cells.queries.shape))
+
+    def flat(array: Array | None) -> Array:
+        return None if array is None else xp.reshape(array, (*array.shape[:-2], -1))
+
+    fits = []
+    for which in range(len(request.bandwidths)):
+        own = (part[..., which, :, :] for part in (weight_error, rms_of_y, sums, abs_sums))
+        known = QuerySums(*map(flat, (queries, offsets, left_out, kept, *own)))
+        solved = solve_sums(stack, request, known, limits_for(coords))
+        fits.append(_judged(stack, request, cells, near.under(which), solved, known))
+    return fits
+
+
+def spread_again(stack: Stack, request: Request, cells: Cells, way: Way, fits: Fits) -> Spread:
+    """Return new sums over l for a block that `moment_fits` has already solved."""
+    _, rows, _, coords = _centered(stack, request, cells, way)
+    assert fits.whole is not None
+    radius, infinite = fits.radius[None, ...], request.bandwidths[0].is_infinite
+    near = Neighbourhoods(
+        way.engine, stack.space.kernel, rows, coords, radius, fits.whole.nearest, infinite
+    )
+    return spread_of(stack, request, cells, near, fits.whole.dual[:, None, :])
+
+
+def _centered(
+    stack: Stack, request: Request, cells: Cells, way: Way
+) -> tuple[Array, CenteredRows, Array, Array]:
+    """Return the queries (d, C, Q), the rows, and the former's offsets and coordinates."""
+    queries, problems = gather(request.queries, cells.queries), cells.problems
+    rows = way.shared or CenteredRows.about(
+        queries, stack, stack.candidates(cells), problems, way.dtype
+    )
+    rows = rows.for_cells(queries.shape[1])
+    offsets = queries - rows.origin
+    coords = stack.space.xp.astype(stack.space.coords(offsets, problems), way.dtype, copy=False)
+    return queries, rows, offsets, coords
+
+
+def _judged(
+    stack: Stack,
+    request: Request,
+    cells: Cells,
+    near: Neighbourhoods,
+    solved: Solved,
+    known: QuerySums,
+) -> Fits:
+    """Accept each fit, or find its radius too narrow, or leave that open."""
+    xp, radius = stack.space.xp, near.radius[0, ...]
+    accepted, estimates, too_narrow = solved.accepted, solved.estimates, solved.lacks_support
+    if noise := judge_noise(stack, near, solved, known, request.noise_limit):
+        over, unsure = noise
+        too_narrow = over if too_narrow is None else over | too_narrow
+        accepted = accepted & ~unsure
+    if too_narrow is not None:
+        flat = xp.reshape(radius, (-1,))
+        accepted = accepted & (~too_narrow | xp.isinf(flat))
+        # Only a radius that is accurate is doubled here. What follows 0 is the plain way's to say.
+        exact = known.weight_error_ulps < limits_for(radius).error / limits_for(radius).eps / 10
+        too_narrow = too_narrow & (accepted | ((flat > 0) & xp.isfinite(flat) & exact))
+    if request.row_factors is not None:
+        accurate, variance, kernel_sums = spread_of(stack, request, cells, near, solved.duals)
+        estimates = estimates._replace(variance=variance, kernel_sums=kernel_sums)
+        if not near.engine.running:  # whose own rounding, reported with its sums, is the larger
+            accurate &= solved.conditioning < limits_for(radius).conditioning
+        if too_narrow is not None:
+            too_narrow = too_narrow & (accurate | ~accepted)
+        accepted = accepted & accurate
+    whole = LocalCoefficients(
+        solved.coefficients, solved.duals[:, 0, :], near.rows.origin, near.nearest
+    )
+    return Fits(accepted, too_narrow, estimates, radius, whole if request.keep else None)
+
+
+def _weight_error_ulps(near: Neighbourhoods, exact_ties: bool) -> Array:
+    """Return about how many ulps (S, C, Q) a kernel weight is off by."""
+    xp, coords, radius = namespace(near.coords), near.coords, near.radius
+    info, exact_ties = xp.finfo(coords.dtype), exact_ties and coords.dtype != xp.float32
+    # Cubes of distances must neither overflow nor vanish. Dividing by false makes them fail.
+    in_range = (radius > info.smallest_normal**0.25) & (
+        (radius < info.max**0.25) | xp.isinf(radius)
+    )
+    inv_radius_sq = 1 / (radius**2 * xp.astype(in_range, radius.dtype))
+    ulps = contract(coords, coords) * inv_radius_sq
+    ulps = xp.sqrt(ulps) if exact_ties else ulps
+    ulps = ulps if near.kernel.compact else ulps + near.nearest**2 * inv_radius_sq
+    return xp.where(radius == 0, 0.0, ulps) if exact_ties else ulps

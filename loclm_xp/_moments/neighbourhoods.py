@@ -1,0 +1,92 @@
+"""A block of cells as an engine takes it: about an origin that many queries share."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from .._backend import Array, gather, indices, namespace
+from .._geometry.kernels import Kernel
+from .._geometry.space import push_away
+from .._local.stack import Candidates, Stack
+from .engines.base import Engine, Features, Weighting
+
+
+class CenteredRows(NamedTuple):
+    """Candidate rows as an engine takes them: about an origin, in the working precision."""
+
+    origin: Array  # (d, C, 1)
+    coords: Array  # (distance columns, C, N)
+    terms: Array  # (P + t, C, N)
+    prior: Array  # (C, N)
+
+    @classmethod
+    def about(
+        cls, points: Array, stack: Stack, rows: Candidates, problems: np.ndarray, dtype: Any
+    ) -> Self:
+        """Take the origin from points (d, C, any): a median, which no outlier can drag off."""
+        space, xp, step = stack.space, stack.space.xp, max(1, points.shape[-1] // 15)
+        sample = xp.sort(points[..., step // 2 :: step], axis=-1, stable=False)
+        middle = sample.shape[-1] // 2
+        origin = sample[..., middle : middle + 1] * space.numeric
+        offsets = rows.x - origin
+        arrays = (space.coords(offsets, problems), stack.terms.at(offsets, rows.y), rows.prior)
+        coords, terms, prior = (xp.astype(array, dtype, copy=False) for array in arrays)
+        return cls(origin, push_away(coords, rows.padding), terms, prior)
+
+    def for_cells(self, count: int) -> Self:
+        """Spread over `count` cells whatever they share."""
+        spread = namespace(self.origin).broadcast_to
+        return type(self)(
+            *(
+                a if a.shape[-2] == count else spread(a, (*a.shape[:-2], count, a.shape[-1]))
+                for a in self
+            )
+        )
+
+
+@dataclass(frozen=True)
+class Neighbourhoods:
+    """Rows, queries and their radii: all that an engine needs to sum over pairs."""
+
+    engine: Engine
+    kernel: Kernel
+    rows: CenteredRows
+    coords: Array  # (distance columns, C, Q), of the queries
+    radius: Array  # (S, C, Q)
+    nearest: Array  # (C, Q)
+    infinite: bool  # every radius is, so that all the queries of a cell have the same sums
+
+    def sums(self, features: Features, power: int) -> tuple[Array, Array]:
+        """Return the weighted sums (F, S, C, Q), and the `abs_sums` of the squares among them."""
+        xp, some = namespace(self.coords), 1 if self.infinite and features.planes is None else None
+        weighting = Weighting(self.kernel, self.radius[..., :some], self.nearest[..., :some], power)
+        sums, abs_sums = self.engine.weighted_sums(
+            self.coords[..., :some], self.rows.coords, weighting, features
+        )
+        if abs_sums is None:
+            abs_sums = gather(sums, indices(features.squares, sums), axis=0)
+        if some:
+            sums, abs_sums = (
+                xp.broadcast_to(a, (a.shape[0], *self.radius.shape)) for a in (sums, abs_sums)
+            )
+        return sums, abs_sums
+
+    def under(self, which: int) -> Self:
+        """Keep one of the bandwidths."""
+        return replace(self, radius=self.radius[which : which + 1, ...])
+
+    def around(self, marked: Array) -> tuple[Self, Array]:
+        """Keep the marked queries (C, Q) and few others. Also return their flat positions."""
+        xp, size = namespace(marked), marked.shape[1]
+        counts = xp.count_nonzero(marked, axis=1)
+        cells, rows = xp.nonzero(counts)[0], self.rows
+        order = xp.argsort(xp.astype(~gather(marked, cells, axis=0), xp.int8), axis=1, stable=True)
+        picks = order[:, : int(xp.max(counts))] + cells[:, None] * size
+        if cells.shape[0] < marked.shape[0]:
+            rows = CenteredRows(*(gather(array, cells, axis=-2) for array in rows))
+        coords, radius, nearest = (
+            gather(xp.reshape(array, (*array.shape[:-2], -1)), picks)
+            for array in (self.coords, self.radius, self.nearest)
+        )
+        return replace(self, rows=rows, coords=coords, radius=radius, nearest=nearest), picks

@@ -1,0 +1,81 @@
+"""Robust fits keep the signal, and know how noisy they are."""
+
+import numpy as np
+import pytest
+import torch
+from support import assert_close, sample
+
+from loclm_xp import LoclmWarning, loclm, tune
+from loclm_xp._backend import to_numpy
+
+
+def daylight(night, rows=1000):
+    random = np.random.default_rng(0)
+    x, e = np.sort(random.random(rows)), random.normal(size=rows)
+    day = np.sin(np.pi * (x - 0.3) / 0.4) * (800 + 30 * e)
+    return x, np.where(abs(x - 0.5) < 0.2, day, night * e)
+
+
+@pytest.mark.parametrize("night", [0, 0.01])
+def test_a_noisy_stretch_is_not_a_run_of_outliers(place, night):
+    is_interpreted = place.engine == "triton" and not place.device
+    x, y = daylight(night, 120 if is_interpreted else 1000)
+    clean = to_numpy(place.fit(x, y, 0.1, robust=3).predict(0.5))
+    assert_close(clean, [775], 20)
+    y[np.searchsorted(x, 0.5)] += 5000
+    assert_close(place.fit(x, y, 0.1, robust=3).predict(0.5), clean, 5)
+    assert loclm(x, y, 0.1).predict(0.5) > clean + 50
+
+
+def test_gradcheck_through_a_noisy_stretch():
+    x, y = daylight(0.01, 60)
+    inputs = [torch.tensor(a, requires_grad=True) for a in (x, y / 800)]
+    assert loclm(*inputs, 0.15, robust=1).predict(0.5) > 0.8
+    assert torch.autograd.gradcheck(
+        lambda x, y: loclm(x, y, 0.15, robust=1).fitted(),
+        inputs,
+        eps=1e-9,
+        fast_mode=True,
+        atol=1e-4,
+    )
+
+
+@pytest.mark.parametrize("outliers", [0, 0.05])
+def test_sigma_is_that_of_the_noise(outliers):
+    random = np.random.default_rng(0)
+    e = random.normal(size=(300, 100)) + 30 * (random.random((300, 100)) < outliers)
+    sigma = loclm(np.arange(300), np.arange(300)[:, None] / 50 + e, robust=3).summary().sigma
+    assert 0.98 < sigma.mean() < 1.1
+
+
+def test_auto_smooths_a_noisy_line_heavily():
+    spans = []
+    for seed in range(15):
+        random = np.random.default_rng(seed)
+        x = random.random(150)
+        spans.append(loclm(x, 2 * x + random.normal(size=150), "auto", robust=3).span)
+    assert np.median(spans) >= 0.6
+
+
+def test_auto_follows_a_curve_through_outliers():
+    random = np.random.default_rng(0)
+    x = random.random(400)
+    y = np.sin(12 * x) + 0.2 * random.normal(size=400) + 20 * (random.random(400) < 0.05)
+    assert np.std(loclm(x, y, "auto", robust=3).fitted() - np.sin(12 * x)) < 0.08
+
+
+def test_every_candidate_is_scored_by_its_mean_absolute_miss(fast_place):
+    x, y = sample(60, 1)
+    y[:3] += 10
+    for span, score in tune(x, y, [0.2, 0.9], robust=2, **fast_place.options).scores.items():
+        fit = loclm(x, y, span, robust=2)
+        assert score == pytest.approx(abs(fit.loo_residuals()).mean() * np.sqrt(np.pi / 2))
+        assert score == pytest.approx(fit.summary().loo_rmse)
+
+
+def test_passes_that_leave_a_constant_warn(place):
+    x = np.arange(100)
+    with pytest.warns(LoclmWarning, match="fit is constant. For a y of two values"):
+        fit = place.fit(x, x % 12 == 5, robust=3)
+    assert_close(fit.fitted(), np.zeros(100))
+    place.fit(x, x * 0, robust=3)  # which has nothing to warn of

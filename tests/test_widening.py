@@ -1,0 +1,119 @@
+"""No prediction from noise: the radius doubles until |l| is at most `max_noise`."""
+
+import numpy as np
+import pytest
+import torch
+from reference import Reference
+from support import allow_warnings, assert_close, sample, share
+
+from loclm_xp import LoclmWarning, loclm
+from loclm_xp._backend import to_numpy
+
+
+def test_a_slope_through_a_clump_is_not_followed_far(place):
+    x, y = [0, 0.001, 0.002, 5, 6, 7, 8, 9], [1, 0, 3, 2, 2, 2, 2, 2]
+    assert_close(place.fit(x, y, neighbors=4).predict(1), [1.4528], 5e-5)
+    assert_close(place.fit(x, y, neighbors=4, max_noise=np.inf).predict(1), [1000.4], 0.05)
+
+
+def test_nor_is_one_through_values_a_few_ulps_apart(place):
+    random, clumps = np.random.default_rng(0), np.array([20, 30, 45])
+    x = np.repeat(1 / clumps, clumps)
+    x += np.spacing(x) * 18 * random.integers(3, size=95)
+    fit = place.fit(x, random.normal(size=95), 0.5)
+    assert abs(to_numpy(fit.predict([0.025, 0.028, 0.04, 0.045]))).max() < 1
+
+
+@allow_warnings
+@pytest.mark.parametrize("limit", [0.5, 2])
+def test_no_row_of_the_smoother_is_longer_than_the_limit(place, limit):
+    x, queries = sample(60, 2, "clustered")[0], np.random.default_rng(1).uniform(0, 6, (30, 2))
+    noise, wild = (
+        np.linalg.norm(
+            to_numpy(place.fit(x, np.eye(60), 0.1, max_noise=each).predict(queries)), axis=1
+        )
+        for each in (limit, np.inf)
+    )
+    assert noise.max() <= limit < wild.max() / 5
+    assert_close(noise[wild < limit], wild[wild < limit])
+
+
+def test_with_equal_weights_fitted_values_cannot_change(place):
+    x, y = sample(80, 3, "heavy")
+    assert_close(place.fit(x, y, 0.1).fitted(), loclm(x, y, 0.1, max_noise=np.inf).fitted())
+
+
+@allow_warnings
+@pytest.mark.parametrize(
+    ("rows", "columns", "options"),
+    [
+        (300, 3, {"span": 0.1}),
+        (4000, 2, {"neighbors": 12}),
+        (4000, 1, {"tau": 0.05, "kernel": "tricube"}),
+    ],
+    ids=["all pairs", "pruned", "line"],
+)
+def test_widening_stays_on_the_fast_way(fast_place, passes, rows, columns, options, monkeypatch):
+    monkeypatch.setattr("loclm_xp._run.plan._GPU_SEARCH", 0)  # a GPU would not prune so small a job
+    (x, y), queries = sample(rows, columns), sample(400, columns, seed=1)[0] * 3
+    predictions = to_numpy(fast_place.fit(x, y, **options).predict(queries))
+    assert sum(count for _, count, _ in passes) > 1.15 * 400
+    assert share(passes, "plain") < 0.1
+    assert_close(predictions[:60], Reference(x, y, **options).predict(queries[:60]))
+
+
+def test_a_weightless_stretch_of_a_line_is_not_quadratic(passes):
+    x, y = sample(12_000, 1, "uniform")
+    weights = 1.0 * (abs(x[:, 0]) > 2 / 3)
+    fitted = loclm(x, y, 0.02, weights=weights, engine="numba").fitted()
+    assert sum(count * rows for way, count, rows in passes if way != "running") < 12_000**2 / 20
+    some = np.argsort(x[:, 0])[3900:6100:100]
+    assert_close(fitted[some], Reference(x, y, span=0.02, weights=weights).predict(x[some]))
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
+def test_extrapolations_are_named_in_one_warning_whatever_the_unit_of_the_weights(place, unit):
+    x, y = sample(50, 1)
+    fit = place.fit(x, y, 0.3, weights=unit * (1 + np.arange(50) % 3))
+    with pytest.warns(
+        LoclmWarning, match="^2 rows of new data lay far .* position 1, 3.$"
+    ) as caught:
+        fit.predict([0, 500, 5, -500])
+    assert len([each for each in caught if each.category is not UserWarning]) == 1
+
+
+@allow_warnings
+def test_intervals_and_coefficients_use_the_radius_of_the_prediction(place):
+    x, y = np.array([0, 0.001, 0.002, 5, 6, 7, 8, 9]), [1, 0, 3, 2, 2, 2, 2, 2]
+    fit = place.fit(x, y, neighbors=4)
+    assert_close(fit.interval(1).fit, to_numpy(fit.predict(1)))
+    assert_close(fit.predict(1), to_numpy(fit.coef(1)).sum(axis=1))
+
+
+@allow_warnings
+@pytest.mark.parametrize("engine", ["auto", "array"])
+def test_gradcheck_through_widened_queries(engine, passes):
+    (x, y), queries = sample(30, 2), sample(12, 2, seed=1)[0] * 4
+    inputs = [torch.tensor(a, requires_grad=True) for a in (x, y, queries)]
+
+    def predict(x, y, queries):
+        return loclm(x, y, 0.2, engine=engine).predict(queries)
+
+    predict(*inputs)
+    assert sum(count for _, count, _ in passes) > 18
+    assert torch.autograd.gradcheck(predict, inputs, fast_mode=True, nondet_tol=1e-12)
+
+
+@allow_warnings
+def test_held_out_error_stays_near_that_of_a_plane_on_skewed_columns():
+    ratios = {2: [], np.inf: []}
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        x = np.c_[random.lognormal(size=(300, 3)), random.exponential(size=300) ** 8]
+        y = np.log1p(x).sum(axis=1) + random.normal(size=300)
+        for limit, found in ratios.items():
+            local, plane = (
+                loclm(x[:150], y[:150], s, max_noise=limit).predict(x[150:]) for s in (0.15, np.inf)
+            )
+            found.append(np.std(local - y[150:]) / np.std(plane - y[150:]))
+    assert max(ratios[2]) < 1.4 < 3 < max(ratios[np.inf])
