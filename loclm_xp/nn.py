@@ -10,7 +10,7 @@ import torch
 from ._api.loclm import prepare
 from ._backend import host_view, needs_gradient
 from ._inference import results
-from ._inference.settings import each_value
+from ._inference.settings import Settings, each_value
 from ._inference.state import FitState
 
 __all__ = ["LocalLinear"]
@@ -30,8 +30,9 @@ class LocalLinear(torch.nn.Module):
     in_features
         The number of columns d, which `learn_scale` needs if `x` is not given.
     **options
-        Those of `loclm`, but for `backend` and `device`. A `torch.nn.Parameter` given as `tau`
-        is learned, and any other tensor is kept as a buffer.
+        Those of `loclm`, but for `backend` and `device`. `ridge` is 1 by default, since embeddings
+        are often as wide as their batches. A `torch.nn.Parameter` given as `tau` is learned,
+        and any other tensor is kept as a buffer.
     """
 
     x: torch.Tensor | None
@@ -54,6 +55,13 @@ class LocalLinear(torch.nn.Module):
         tau = options.get("tau")
         if not torch.is_tensor(tau) and any(map(torch.is_tensor, each_value(tau))):
             raise TypeError("To hold tau for each column, pass one tensor of shape (columns,).")
+        options.setdefault("ridge", 1.0)
+        about_data = ("weights", "by", "factors", "distance_on", "regress_on")
+        settings = Settings.from_options(
+            **{k: v for k, v in options.items() if k not in about_data}
+        )
+        if settings.is_auto:
+            raise ValueError(f"A layer needs a fixed {settings.rule}. Choose one with tune().")
         tensors = {name: value for name, value in options.items() if torch.is_tensor(value)}
         self.options = {name: value for name, value in options.items() if name not in tensors}
         self._tensor_options = tuple(tensors)
@@ -129,8 +137,6 @@ class LocalLinear(torch.nn.Module):
 
     def _fit(self, x: torch.Tensor, y: torch.Tensor, batches: int, options: Any) -> FitState:
         training, settings = prepare(x, y, batches, **options)
-        if settings.is_auto:
-            raise ValueError(f"A layer needs a fixed {settings.rule}. Choose one with tune().")
         if self.log_scale is not None:
             if training.schema.given_columns != len(self.log_scale):
                 raise ValueError(

@@ -43,6 +43,7 @@ class LocalLinearRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         distance_on: Any = None,
         regress_on: Any = None,
         max_noise: float = 2.0,
+        ridge: float = 0.0,
         tol: float | None = None,
         backend: str | None = None,
         device: Any = None,
@@ -63,6 +64,7 @@ class LocalLinearRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.distance_on = distance_on
         self.regress_on = regress_on
         self.max_noise = max_noise
+        self.ridge = ridge
         self.tol = tol
         self.backend = backend
         self.device = device
@@ -90,6 +92,11 @@ class LocalLinearRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Return the predictions at the rows of X."""
         check_is_fitted(self)
         return to_numpy(self.model_.predict(self._checked(X, reset=False)))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the R^2 of the predictions. `y` and the weights may be on a GPU."""
+        y, weights = (to_numpy(each) if is_array(each) else each for each in (y, sample_weight))
+        return float(super().score(X, y, weights))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

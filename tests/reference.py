@@ -10,7 +10,7 @@ class Reference:
 
     def __init__(
         self, x, y, factors=None, *, span=None, neighbors=None, tau=None, kernel=None, degree=1,
-        weights=None, scale=True, distance_on=None, regress_on=None, max_noise=2.0,
+        weights=None, scale=True, distance_on=None, regress_on=None, max_noise=2.0, ridge=0,
     ):  # fmt: skip
         self.y = np.asarray(y, float)
         x = np.asarray(x, float).reshape(len(self.y), -1)
@@ -25,11 +25,12 @@ class Reference:
         self.regress_on = every if regress_on is None else regress_on
         self.prior = np.ones(len(x)) if weights is None else np.asarray(weights, float)
         self.span, self.neighbors, self.tau, self.degree = span, neighbors, tau, degree
-        self.max_noise = max_noise
+        self.max_noise, self.ridge = max_noise, ridge
         self.kernel = kernel or ("tricube" if tau is None else "gaussian")
         everywhere = self.terms(self.x[self.prior > 0] - np.median(self.x, axis=0))
         self.coefficients = everywhere.shape[1]
         self.kept = independent(everywhere / np.linalg.norm(everywhere, axis=1, keepdims=True))
+        self.kept = list(range(self.coefficients)) if ridge else self.kept
 
     def design(self, x, factors):
         dummies = (
@@ -79,14 +80,21 @@ class Reference:
             w = self.kernel_weights(d, h) * self.prior
             if without is not None:
                 w[without] = 0
-            origin = self.x[np.argmax(w)]
+            origin = query if self.ridge else self.x[np.argmax(w)]
             rows = self.terms(self.x - origin)[:, self.kept] * np.sqrt(w)[:, None]
             target = self.terms(query[None] - origin)[0, self.kept]
+            if self.ridge and w.any():
+                terms = self.terms(self.x - query)
+                terms -= terms[np.argmax(w)]
+                variance = w @ (terms - w @ terms / w.sum()) ** 2 / w.sum()
+                rows = np.vstack(
+                    [rows, np.diag(np.sqrt(self.ridge * self.prior.mean() * variance))]
+                )
             kept = independent(rows)
             if kept and (np.isinf(h) or is_estimable(rows, target, kept)):
                 norms = np.linalg.norm(rows[:, kept], axis=0)
                 q, r = np.linalg.qr(rows[:, kept] / norms)
-                row = (q @ np.linalg.solve(r.T, target[kept] / norms)) * np.sqrt(w)
+                row = (q @ np.linalg.solve(r.T, target[kept] / norms))[: len(w)] * np.sqrt(w)
                 if np.isinf(h) or np.linalg.norm(row) <= self.max_noise * (1 + 1e-6):
                     return row, self.kernel_weights(d, h) * (self.prior > 0)
             h = 2 * (h or d[d > 0].min(initial=np.inf))

@@ -38,6 +38,7 @@ def grouped(seed, sizes):
         "robust": 2 * (seed % 4 == 2),
         "weights": "w" if random.random() < 0.4 else None,
         "unseen": "nan",
+        "ridge": float(seed % 7 == 1),
     }
     table = pd.concat(parts).sample(frac=1, random_state=seed, ignore_index=True)
     return table if options["weights"] else table.drop(columns="w"), options

@@ -30,6 +30,7 @@ def problem(seed, rows):
         "degree": int(random.choice([0, 1, 1, 1, 2] if "outlier" not in shapes else [0, 1])),
     }
     options["max_noise"] = [2, 2, np.inf, 2, 0.7][seed % 5]
+    options["ridge"] = [0, 0, 0, 1, 0, 0.1, 0, 0][seed % 8]
     if random.random() < 0.3:
         options["weights"] = np.r_[np.ones(4), random.integers(0, 4, rows - 4)]
     return x, factors, np.sin(2 * x[:rows, 0]) + 0.3 * random.normal(size=rows), options

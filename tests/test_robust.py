@@ -17,14 +17,18 @@ def daylight(night, rows=1000):
 
 
 @pytest.mark.parametrize("night", [0, 0.01])
-def test_a_noisy_stretch_is_not_a_run_of_outliers(place, night):
-    is_interpreted = place.engine == "triton" and not place.device
-    x, y = daylight(night, 120 if is_interpreted else 1000)
+def test_a_noisy_stretch_is_not_a_run_of_outliers(fast_place, night):
+    place, (x, y) = fast_place, daylight(night)
     clean = to_numpy(place.fit(x, y, 0.1, robust=3).predict(0.5))
     assert_close(clean, [775], 20)
     y[np.searchsorted(x, 0.5)] += 5000
     assert_close(place.fit(x, y, 0.1, robust=3).predict(0.5), clean, 5)
     assert loclm(x, y, 0.1).predict(0.5) > clean + 50
+
+
+def test_a_short_noisy_stretch_is_kept_on_every_engine(place):
+    x, y = daylight(0, 120)
+    assert_close(place.fit(x, y, 0.1, robust=3).predict(0.5), loclm(x, y, 0.1).predict(0.5), 10)
 
 
 def test_gradcheck_through_a_noisy_stretch():

@@ -3,6 +3,8 @@
 import copy
 import io
 import tracemalloc
+from dataclasses import replace
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -45,6 +47,10 @@ def tensors(device):
         {"tau": "one"},
         {"tau": "each", "kernel": "tricube"},
         {"span": 0.9, "robust": 1},
+        {"span": 0.6, "ridge": 1},
+        {"span": 0.8, "ridge": 0.3, "degree": 2},
+        {"span": 0.5, "ridge": 2, "kernel": "gaussian"},
+        {"tau": "each", "ridge": 1, "degree": 2, "robust": 1},
     ],
     ids=str,
 )
@@ -100,8 +106,7 @@ def test_the_gradient_by_y_is_the_smoother_and_skips_missing_rows(tensors):
 
 
 def test_backward_holds_nothing_of_the_size_of_queries_times_rows(monkeypatch):
-    for module in ("plan", "backward"):
-        monkeypatch.setattr(f"loclm_xp._run.{module}.thread_limit", lambda: 2)
+    monkeypatch.setattr("loclm_xp._run.plan.thread_limit", lambda: 2)
     x, y = (torch.tensor(a, requires_grad=True) for a in sample(9000, 3))
     loclm(x, y).predict(x[:300]).sum().backward()
     saved = []
@@ -130,7 +135,7 @@ def test_tf32_settings_do_not_reach_float32_fits(fast_place):
 
 def test_the_layer_is_the_function(tensors):
     x, y = tensors(*sample(30, 2))
-    fit, layer = loclm(x, y, 0.5), LocalLinear(span=0.5)
+    fit, layer = loclm(x, y, 0.5, ridge=1), LocalLinear(span=0.5)
     torch.testing.assert_close(layer(x / 2, x, y), fit.predict(x / 2))
     torch.testing.assert_close(layer(None, x, y), y - fit.loo_residuals())
     torch.testing.assert_close(LocalLinear(x, y, span=0.5)(x / 2), fit.predict(x / 2))
@@ -149,6 +154,54 @@ def test_leading_dimensions_are_independent_problems(tensors):
         layer(None, x, y[:1])
 
 
+@pytest.mark.parametrize("ridge", [0, 1])
+@pytest.mark.parametrize("case", ["plain", "widened", "ties"])
+def test_gradcheck_on_batches(place, tensors, passes, ridge, case, monkeypatch):
+    if place.backend != "torch":
+        pytest.skip("the layer takes tensors")
+    (x, y), queries = sample(42, 2), sample(12, 2, seed=1)[0] * (6 if case == "widened" else 0.5)
+    # Twins move together, which keeps them tied at the radius.
+    pick = np.arange(14) // 2 if case == "ties" else np.arange(14)
+    layer, ran = LocalLinear(span=0.5, ridge=ridge, engine=place.engine), []
+    module = {"numba": "numba.pairs"}.get(place.engine, place.engine)
+    module = import_module(f"loclm_xp._moments.engines.{module}")
+    spy = replace(module.ENGINE, gradient_sums=lambda *a: ran.append(1) or module.gradient_sums(*a))
+    monkeypatch.setattr(module, "ENGINE", spy)
+
+    def results(x, y, queries, weights):
+        return torch.cat([layer(new, x[:, pick], y, weights) for new in (queries, None)], dim=1)
+
+    inputs = tensors(*(a.reshape(3, -1, *a.shape[1:]) for a in (x, y, queries, 1 + y**2)))
+    layer(inputs[2], *inputs[:2])
+    assert case != "widened" or sum(count for _, count, _ in passes) > 12
+    torch.manual_seed(0)
+    assert torch.autograd.gradcheck(results, inputs, fast_mode=True, nondet_tol=1e-12)
+    assert ran
+
+
+def test_an_embedding_as_wide_as_its_batch_does_not_explode(tensors):
+    random = np.random.default_rng(0)
+    x, y = tensors(random.normal(size=(128, 128)), random.normal(size=128))
+    predictions = LocalLinear()(None, x, y)
+    predictions.square().mean().backward()
+    assert predictions.abs().max() < 10
+    assert x.grad.norm() < 100
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"span": -1}, "positive"),
+        ({"span": "auto"}, "needs a fixed span"),
+        ({"ridge": -1}, "0 or more"),
+        ({"kernal": "x"}, "no option"),
+    ],
+)
+def test_bad_options_fail_when_the_layer_is_built(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        LocalLinear(**options)
+
+
 def test_the_learned_scale_applies_after_standardising(tensors):
     x, y = tensors(*sample(25, 2))
     layer = LocalLinear(x, y, learn_scale=True).double()
@@ -158,7 +211,9 @@ def test_the_learned_scale_applies_after_standardising(tensors):
 
     (log_scale,) = tensors([0.3, -0.8])
     stretched = x / x.std(dim=0) * log_scale.exp()
-    torch.testing.assert_close(at(log_scale), y - loclm(stretched, y, scale=False).loo_residuals())
+    torch.testing.assert_close(
+        at(log_scale), y - loclm(stretched, y, scale=False, ridge=1).loo_residuals()
+    )
     assert torch.autograd.gradcheck(at, log_scale, nondet_tol=1e-12)
 
 

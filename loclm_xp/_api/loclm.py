@@ -49,6 +49,7 @@ def loclm(
     distance_on: Any = None,
     regress_on: Any = None,
     max_noise: float = 2.0,
+    ridge: float = 0.0,
     tol: float | None = None,
     backend: str | None = None,
     device: Any = None,
@@ -91,6 +92,8 @@ def loclm(
     max_noise
         The radius is doubled until a prediction is at most this many times as noisy as one
         observation. `inf` gives R's literal result.
+    ridge
+        Shrink the local slopes, as this many more rows of weight 1 that showed no effect would.
     tol
         Interpolate predictions, to this root-mean-square error in units of sd(y).
     backend, device
@@ -106,7 +109,7 @@ def loclm(
         x, y, span=span, neighbors=neighbors, tau=tau, kernel=kernel, degree=degree,
         weights=weights, by=by, robust=robust, factors=factors, unseen=unseen, scale=scale,
         distance_on=distance_on, regress_on=regress_on, tol=tol, backend=backend, device=device,
-        max_noise=max_noise, dtype=dtype, engine=engine, progress=progress,
+        max_noise=max_noise, ridge=ridge, dtype=dtype, engine=engine, progress=progress,
     )  # fmt: skip
     with training.backend.active():
         if settings.is_auto:

@@ -31,6 +31,7 @@ _SAVED_SETTINGS = (
     "unseen",
     "scale",
     "max_noise",
+    "ridge",
     "tol",
     "dtype",
 )

@@ -1,4 +1,4 @@
-"""Joins predictions to PyTorch's graph. Backward runs the core again, so nothing large is kept."""
+"""Joins predictions to PyTorch's graph. Backward visits the pairs again, so none is kept."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ import torch
 def with_gradient(
     values: torch.Tensor,
     inputs: tuple[torch.Tensor, ...],
-    backward: Callable[[torch.Tensor, tuple[bool, ...]], tuple[torch.Tensor, ...]],
+    backward: Callable[[torch.Tensor], tuple[torch.Tensor, ...]],
 ) -> torch.Tensor:
     """Return `values` as a function of `inputs`, whose gradients `backward` gives."""
     result: torch.Tensor = _Attached.apply(values, backward, *inputs)
@@ -25,4 +25,4 @@ class _Attached(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return None, None, *ctx.gradients(upstream, ctx.needs_input_grad[2:])
+        return None, None, *ctx.gradients(upstream)

@@ -47,6 +47,12 @@ class Bandwidth(NamedTuple):
         return type(self)(*(of_problems(part, problems) for part in self))
 
 
+class Radii(NamedTuple):
+    radius: Array  # (S, C, Q)
+    nearest: Array  # (C, Q): the least distance for the Gaussian, else 0
+    anchors: list[Array]  # (C, Q) each: the distances at the last bandwidth's ranks
+
+
 def ranks_needed(bandwidths: Sequence[Bandwidth], kernel: Kernel) -> np.ndarray:
     """Return the ranks (R, B) whose distances give the radii, ascending in each problem."""
     nearest = np.zeros((0 if kernel.compact else 1, bandwidths[0].fixed.size), np.int64)
@@ -61,8 +67,8 @@ def radii(
     kernel: Kernel,
     distances_at: Callable[[np.ndarray], Array],
     like: Array,
-) -> tuple[Array, Array]:
-    """Return the radius (S, C, Q) under each bandwidth and, for the Gaussian, the least distance.
+) -> Radii:
+    """Return the radius under each bandwidth.
 
     The bandwidths are those of the C cells. `distances_at(ranks)` gives distances (R, C, Q), and
     `like` has the shape of one of them.
@@ -73,10 +79,11 @@ def radii(
     each = []
     for bandwidth in bandwidths:
         radius = zero + per_cell(bandwidth.fixed, like)
-        for rank, weight in zip(bandwidth.ranks, bandwidth.rank_weights, strict=True):
-            radius += per_cell(weight, like) * _pick(found, (ranks < rank).sum(axis=0))
+        anchors = [_pick(found, (ranks < rank).sum(axis=0)) for rank in bandwidth.ranks]
+        for anchor, weight in zip(anchors, bandwidth.rank_weights, strict=True):
+            radius += per_cell(weight, like) * anchor
         each.append(radius)
-    return xp.stack(each), zero if kernel.compact else found[0, ...]
+    return Radii(xp.stack(each), zero if kernel.compact else found[0, ...], anchors)
 
 
 def capped(
@@ -85,7 +92,7 @@ def capped(
     distances_at: Callable[[np.ndarray], Array],
     sizes: np.ndarray,
     candidates: int,
-) -> tuple[Array, Array]:
+) -> Radii:
     """Like `radii`, for a widened radius (C, Q): it is infinite past twice the largest distance.
 
     A cell with fewer `candidates` than its problem has rows has not come to that.
@@ -98,7 +105,7 @@ def capped(
     if sizes.max() <= candidates:
         # A span of 1 doubles to exactly that, and rounding must not decide the tie.
         radius = xp.where(radius > 2.00002 * found[-1, ...], xp.inf, radius)
-    return radius[None, ...], nearest if kernel.compact else found[0, ...]
+    return Radii(radius[None, ...], nearest if kernel.compact else found[0, ...], [])
 
 
 def per_cell(values: np.ndarray, like: Array) -> Array:

@@ -141,7 +141,7 @@ class _Search:
             reach = bounds[-1]
             return xp.stack(bounds)
 
-        radius, nearest = radii(self.bandwidths, kernel, upper_bounds, reach)
+        radius, nearest, _ = radii(self.bandwidths, kernel, upper_bounds, reach)
         radius = xp.max(radius, axis=0)
         if self.radius is not None:
             radius = xp.maximum(radius, gather(self.radius[level].high[0, :], groups))

@@ -54,7 +54,7 @@ def _local_noise(fit: StackFit, ratio: Array, discarded: Array) -> Array:
         return 1.0
     y = xp.stack([xp.astype(discarded, ratio.dtype), xp.log(xp.where(discarded, ratio, 1.0))])
     constant = replace(rows, y=y, terms=Terms((), (), rows.terms.factor_of))
-    settings = replace(fit.smoother.settings, progress=False)
+    settings = replace(fit.smoother.settings, progress=False, ridge=0.0)
     means = StackFit(
         replace(fit.smoother, rows=constant, settings=settings, robustness=None), fit.bandwidth
     )

@@ -64,9 +64,8 @@ class ScaledRows:
             weights = members.take(training.weights[None, :])[0, ...]
             weights = weights if padding is None else xp.where(padding, 0.0, weights)
             largest = xp.max(untracked(weights), axis=1)
-            shares = xp.sum(untracked(weights) / largest[:, None], axis=1)
-            weight_unit = shares / beside(sizes, y) * largest
-            weights = weights / weight_unit[:, None]
+            mean = xp.sum(weights / largest[:, None], axis=1) / beside(sizes, y) * largest
+            weights, weight_unit = weights / mean[:, None], untracked(mean)
 
         factor_of = tuple(v.position if v.levels else None for v in columns.owners)
         in_model = tuple(j for j, variable in enumerate(columns.owners) if variable.in_model)

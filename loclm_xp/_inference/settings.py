@@ -29,6 +29,7 @@ class Settings:
     unseen: str = "error"
     scale: bool = True
     max_noise: float = 2.0
+    ridge: float = 0.0
     tol: float | None = None
     dtype: str | None = None
     engine: str = "auto"
@@ -73,6 +74,12 @@ class Settings:
                 f"robust is the number of reweighting passes, such as 3, not {self.robust!r}."
             )
         _positive("max_noise", self.max_noise)
+        if (
+            isinstance(self.ridge, bool)
+            or not isinstance(self.ridge, Real)
+            or not 0 <= self.ridge < math.inf
+        ):
+            raise ValueError(f"ridge must be a number of 0 or more, such as 1, not {self.ridge!r}.")
         if self.tol is not None:
             _positive("tol", self.tol)
         if self.is_auto:

@@ -122,6 +122,8 @@ class Smoother:
 
     @cached_property
     def dependence(self) -> Dependence | None:
+        if self.settings.ridge:  # which shares an effect among columns that depend on each other
+            return None
         rows, counted = self.rows, _for_core(self.prior, self.settings) > 0
         return Dependence.find(rows.terms, self.space.x, counted, rows.present_terms)
 
@@ -137,15 +139,14 @@ class Smoother:
         anywhere, terms = self.kept.any(axis=1), self.rows.terms
         terms = terms if anywhere.all() else terms.without(np.flatnonzero(~anywhere).tolist())
         kept = self.kept[anywhere]
-        return Stack(self.space, y, prior, terms, None if kept.all() else beside(kept * 1.0, y))
+        mask = None if kept.all() else beside(kept * 1.0, y)
+        return Stack(self.space, y, prior, terms, mask, float(self.settings.ridge))
 
     def _inputs(self, request: Request) -> Gradients:
         return Gradients(self.rows.x, self.rows.y, self.prior, self.metric, request.queries)
 
-    def _backward(self, trace: Any, upstream: Array, wanted: tuple[bool, ...]) -> tuple[Array, ...]:
-        needs, upstream = Gradients(*wanted), _for_core(upstream, self.settings)
-        found = gradients(trace, upstream, geometry=needs.x or needs.metric or needs.queries)
-        return tuple(map(self.backend.move, found))
+    def _backward(self, trace: Any, upstream: Array) -> tuple[Array, ...]:
+        return tuple(map(self.backend.move, gradients(trace, _for_core(upstream, self.settings))))
 
     def _plain(self, request: Request) -> Request:
         names = ("queries", "left_out", "start_radius", "row_factors", "row_values")

@@ -128,7 +128,8 @@ class StackFit:
         heaviest = xp.max(untracked(self.smoother.prior), axis=1)
         noise = found.leverage * of_problems(heaviest, self.at_rows.problems) - hat**2
         may_widen = noise > self.smoother.settings.max_noise**2 * clamp(1 - hat, 0.1) ** 2
-        anew = (hat > _HAT_NEAR_ONE) | (hat > 0) & (may_widen | (found.status > 0))
+        most = 0.0 if self.smoother.settings.ridge else _HAT_NEAR_ONE  # each row moves a penalty
+        anew = (hat > most) | (hat > 0) & (may_widen | (found.status > 0))
         values = untracked(self.y) - self.residuals / xp.where(anew, 1.0, 1 - hat)
         rows = xp.nonzero(anew)[0]
         if rows.shape[0]:

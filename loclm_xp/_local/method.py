@@ -14,6 +14,7 @@ from .._geometry.kernels import inverse_square
 from .._geometry.space import of_problems
 from . import qr
 from .request import Estimates, Fits, LocalCoefficients, Request
+from .ridge import Scatter, penalty_rows
 from .stack import Candidates, Stack
 
 
@@ -28,7 +29,7 @@ def plain_fits(
     differences = space.coords(rows.x - queries, cells.problems)
     squared = contract(differences, differences)  # (C, N)
     reachable = squared if rows.padding is None else xp.where(rows.padding, xp.inf, squared)
-    radius = _radius(stack, request, cells, reachable, radius)
+    radius, anchors = _radius(stack, request, cells, reachable, radius)
     least = xp.min(reachable, axis=1, keepdims=True)
     kernel = space.kernel.weights(squared, inverse_square(radius), least)
     weights = kernel * rows.prior
@@ -41,16 +42,29 @@ def plain_fits(
     heaviest = xp.argmax(weights, axis=1, keepdims=True)[None, ...]
     origin = xp.take_along_axis(x, xp.broadcast_to(heaviest, queries.shape), axis=2)
     design = stack.terms.at(x - origin)  # (P, C, N)
-    targets = request.targets(stack.terms, queries[..., 0], (queries - origin)[..., 0])
+    offsets = (queries - origin)[..., 0]
+    targets = request.targets(stack.terms, queries[..., 0], offsets)
     if stack.kept is not None:
         kept = of_problems(stack.kept, cells.problems)
         design, targets = design * kept[:, :, None], targets * kept[:, None, :]
     root = xp.sqrt(weights)
-    factors = qr.factor(design * root, y * root)
+    columns, responses, scatter = design * root, y * root, None
+    if stack.ridge:  # as more rows, whose responses are 0
+        scatter = Scatter.of_rows(stack.terms, design, weights)
+        more = penalty_rows(stack.terms, offsets, scatter) * stack.ridge**0.5
+        more = xp.permute_dims(more, (1, 2, 0))
+        zeros = xp.broadcast_to(xp.zeros_like(more[:1, ...]), (y.shape[0], *more.shape[1:]))
+        columns, responses = (
+            xp.concat([columns, more], axis=2),
+            xp.concat([responses, zeros], axis=2),
+        )
+    factors = qr.factor(columns, responses)
     solution, estimable = factors.estimate(targets)
 
     # A fit stands if it is estimable and not too noisy, or if the radius can grow no more.
-    shares = factors.smoother(solution)  # (C, N, K): l over the root of the weights
+    shares = factors.smoother(solution)[
+        :, : weights.shape[1], :
+    ]  # (C, N, K): l over the root of the weights
     too_noisy = dot(shares[..., 0] ** 2, weights) > request.noise_limit**2
     accepted = (estimable[0, :] & ~too_noisy) | ~xp.isfinite(radius[:, 0])
     estimable[0, :] = factors.norms[0, :] > 0
@@ -65,30 +79,37 @@ def plain_fits(
     if request.row_values is not None:
         each = xp.where(weights > 0, kernel**2, 0.0)
         found = found._replace(kernel_sums=dot(gather(request.row_values, numbers), each))
-    whole = LocalCoefficients(
-        solution.coefficients, solution.duals[:, 0, :], origin, xp.sqrt(least)
-    )
-    fits = Fits(accepted, too_noisy | ~accepted, found, radius, whole if request.keep else None)
 
     # From a radius of 0, the next distance is known only with every row in view.
     closest = xp.sqrt(xp.min(xp.where(reachable > 0, reachable, xp.inf), axis=1, keepdims=True))
-    return fits, 2 * xp.where(
+    wider = 2 * xp.where(
         (radius == 0) & _sees_every_row(stack, cells, rows, radius), closest, radius
     )
+    whole = None
+    if request.keep:
+        own = xp.where(anchors[-1] > 0, xp.stack(anchors), closest) if anchors else None
+        nearest = xp.sqrt(least) * (not space.kernel.compact)
+        whole = LocalCoefficients(
+            solution.coefficients, solution.duals[:, 0, :], origin, nearest, own, scatter
+        )
+    return Fits(accepted, too_noisy | ~accepted, found, radius, whole), wider
 
 
 def _radius(
     stack: Stack, request: Request, cells: Cells, squared: Array, widened: Array | None
-) -> Array:
+) -> tuple[Array, list[Array]]:
+    """Return the radius, and the distances that set it before any widening."""
     xp, kernel, sizes = namespace(squared), stack.space.kernel, stack.space.sizes[cells.problems]
 
     def distances_at(ranks: np.ndarray) -> Array:
         return xp.sqrt(kth_smallest(xp.asarray(squared[:, None, :], copy=True), ranks))
 
+    radius, _, anchors = radii(
+        [request.bandwidths[0].of(cells.problems)], kernel, distances_at, squared[:, :1]
+    )
     if widened is not None:
-        return capped(widened, kernel, distances_at, sizes, squared.shape[1])[0][0, ...]
-    own = [request.bandwidths[0].of(cells.problems)]
-    return radii(own, kernel, distances_at, squared[:, :1])[0][0, ...]
+        radius = capped(widened, kernel, distances_at, sizes, squared.shape[1]).radius
+    return radius[0, ...], anchors
 
 
 def _sees_every_row(stack: Stack, cells: Cells, rows: Candidates, like: Array) -> Array:

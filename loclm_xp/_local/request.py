@@ -8,6 +8,7 @@ import numpy as np
 
 from .._backend import Array, device_of, gather, indices, namespace, put, to_numpy
 from .._geometry.bandwidth import Bandwidth
+from .ridge import Scatter
 from .terms import Terms
 
 WIDENED, FAR = 1, 2  # bits of a status. FAR: too noisy even at an infinite radius
@@ -121,6 +122,8 @@ class LocalCoefficients(NamedTuple):
     dual: Array  # (P, q): (X'WX)^-1 times the query's terms
     origin: Array  # (d, C, 1), of the terms
     nearest: Array  # (C, Q): the distance that a Gaussian is relative to
+    anchors: Array | None  # (2, C, Q): the distances that set the radius before any widening
+    scatter: Scatter | None  # with a ridge
 
 
 class Fits(NamedTuple):

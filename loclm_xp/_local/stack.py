@@ -28,6 +28,7 @@ class Stack:
     prior: Array  # (B, N), of order 1, and 0 for padding
     terms: Terms
     kept: Array | None  # (P, B): 1 for the terms that each problem has, unless all have all
+    ridge: float = 0.0
     _tables: dict[Layout, tuple[Array, Array]] = field(default_factory=dict, init=False)
 
     @property

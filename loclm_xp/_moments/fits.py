@@ -36,10 +36,12 @@ def moment_fits(
 
     if radius is None:
         bandwidths = [bandwidth.of(problems) for bandwidth in request.bandwidths]
-        radius, nearest = radii(bandwidths, space.kernel, distances_at, coords[0, ...])
+        radius, nearest, anchors = radii(bandwidths, space.kernel, distances_at, coords[0, ...])
     else:
         sizes, given = space.sizes[problems], xp.astype(radius, way.dtype)
-        radius, nearest = capped(given, space.kernel, distances_at, sizes, rows.prior.shape[1])
+        radius, nearest, anchors = capped(
+            given, space.kernel, distances_at, sizes, rows.prior.shape[1]
+        )
     infinite = all(bandwidth.is_infinite for bandwidth in request.bandwidths)
     near = Neighbourhoods(way.engine, space.kernel, rows, coords, radius, nearest, infinite)
     features = Features(
@@ -47,7 +49,9 @@ def moment_fits(
     )
     sums, abs_sums = near.sums(features, 1)
 
-    weight_error = _weight_error_ulps(near, way.engine.exact_ties and not request.for_gradient)
+    weight_error = _weight_error_ulps(
+        near, way.engine.exact_ties or (not way.shared and queries.shape[2] == 1)
+    )
     largest, squares = (of_problems(stack.size_of_y, problems)[j, :, None] for j in range(2))
     # The weighted mean of y^2 is at most its largest value, and at most its sum over all rows.
     rms_of_y = xp.sqrt(clamp(xp.minimum(squares / sums[0, ...], largest), 1.0))
@@ -62,10 +66,22 @@ def moment_fits(
 
     fits = []
     for which in range(len(request.bandwidths)):
-        own = (part[..., which, :, :] for part in (weight_error, rms_of_y, sums, abs_sums))
-        known = QuerySums(*map(flat, (queries, offsets, left_out, kept, *own)))
+        parts = (part[..., which, :, :] for part in (weight_error, rms_of_y, sums, abs_sums))
+        known = QuerySums(*map(flat, (queries, offsets, left_out, kept, *parts)))
         solved = solve_sums(stack, request, known, limits_for(coords))
-        fits.append(_judged(stack, request, cells, near.under(which), solved, known))
+        found = _judged(stack, request, cells, near.under(which), solved, known)
+        if request.keep:
+            own = xp.stack(anchors) if anchors and request.for_gradient else None
+            whole = (
+                solved.coefficients,
+                solved.duals[:, 0, :],
+                rows.origin,
+                nearest,
+                own,
+                solved.scatter,
+            )
+            found = found._replace(whole=LocalCoefficients(*whole))
+        fits.append(found)
     return fits
 
 
@@ -90,7 +106,8 @@ def _centered(
     )
     rows = rows.for_cells(queries.shape[1])
     offsets = queries - rows.origin
-    coords = stack.space.xp.astype(stack.space.coords(offsets, problems), way.dtype, copy=False)
+    steps = offsets if way.shared or queries.shape[2] > 1 else offsets * 0  # see `CenteredRows`
+    coords = stack.space.xp.astype(stack.space.coords(steps, problems), way.dtype, copy=False)
     return queries, rows, offsets, coords
 
 
@@ -123,10 +140,7 @@ def _judged(
         if too_narrow is not None:
             too_narrow = too_narrow & (accurate | ~accepted)
         accepted = accepted & accurate
-    whole = LocalCoefficients(
-        solved.coefficients, solved.duals[:, 0, :], near.rows.origin, near.nearest
-    )
-    return Fits(accepted, too_narrow, estimates, radius, whole if request.keep else None)
+    return Fits(accepted, too_narrow, estimates, radius, None)
 
 
 def _weight_error_ulps(near: Neighbourhoods, exact_ties: bool) -> Array:

@@ -30,7 +30,9 @@ class CenteredRows(NamedTuple):
         middle = sample.shape[-1] // 2
         origin = sample[..., middle : middle + 1] * space.numeric
         offsets = rows.x - origin
-        arrays = (space.coords(offsets, problems), stack.terms.at(offsets, rows.y), rows.prior)
+        # Measured from a lone query, dummies too, its ties are at exactly 0 on any engine.
+        steps = rows.x - points if points.shape[-1] == 1 else offsets
+        arrays = (space.coords(steps, problems), stack.terms.at(offsets, rows.y), rows.prior)
         coords, terms, prior = (xp.astype(array, dtype, copy=False) for array in arrays)
         return cls(origin, push_away(coords, rows.padding), terms, prior)
 

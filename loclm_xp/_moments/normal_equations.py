@@ -20,6 +20,7 @@ from .._backend import (
 )
 from .._local.ldl import LDL, Solution, broken_dependencies, eliminate, solve, target_size
 from .._local.request import Estimates, Request
+from .._local.ridge import Scatter, penalise
 from .._local.stack import Stack
 
 
@@ -57,6 +58,7 @@ class Solved(NamedTuple):
     conditioning: Array  # (q,): about how many ulps the dual is off by, or infinity if unknown
     coefficients: Array  # (P, t, q)
     duals: Array  # (P, K, q)
+    scatter: Scatter | None
 
 
 def limits_for(like: Array) -> _Limits:
@@ -82,7 +84,9 @@ def _joined(parts: list[Solved], request: Request) -> Solved:
     def whole(arrays: Iterable[Array]) -> Array:
         return xp.concat(list(arrays), axis=-1)
 
-    accepted, lacking, estimates, conditioning, coefficients, duals = zip(*parts, strict=True)
+    accepted, lacking, estimates, conditioning, coefficients, duals, scatter = zip(
+        *parts, strict=True
+    )
     none = all(each is None for each in lacking)
     filled = (xp.zeros_like(a) if b is None else b for a, b in zip(accepted, lacking, strict=True))
     return Solved(
@@ -92,6 +96,7 @@ def _joined(parts: list[Solved], request: Request) -> Solved:
         whole(conditioning),
         whole(coefficients) if request.for_gradient else None,
         whole(duals),
+        scatter[0] and Scatter(*map(whole, zip(*scatter, strict=True))),
     )
 
 
@@ -109,6 +114,11 @@ def _solve(stack: Stack, request: Request, known: QuerySums, limits: _Limits) ->
         system *= known.kept[:, None, :]
         system[:, :count, :] *= known.kept
         targets, squares = targets * known.kept[:, None, :], squares * known.kept
+    scatter = None
+    if stack.ridge:
+        scatter = Scatter.of_sums(stack.terms, system[:, :count, :])
+        penalise(system, stack.ridge, stack.terms, known.offsets, scatter)
+        squares = _with_penalty(squares, stack, known.offsets, scatter)
     ldl = eliminate(system, squares * limits.pivot)
     solution, norms = solve(ldl, targets), xp.sqrt(squares)
 
@@ -125,8 +135,27 @@ def _solve(stack: Stack, request: Request, known: QuerySums, limits: _Limits) ->
     estimates = Estimates(solution.values, solution.leverage[0, :])
     coefficients = solution.coefficients if request.for_gradient else None
     return Solved(
-        xp.all(good, axis=0), lacks_support, estimates, conditioning, coefficients, solution.duals
+        xp.all(good, axis=0),
+        lacks_support,
+        estimates,
+        conditioning,
+        coefficients,
+        solution.duals,
+        scatter if request.for_gradient else None,
     )
+
+
+def _with_penalty(squares: Array, stack: Stack, offsets: Array, scatter: Scatter) -> Array:
+    """Return sums of squares that cover the rounding of the penalty too."""
+    xp, terms = stack.space.xp, stack.terms
+    more = stack.ridge * xp.where(scatter.total > 0, squares[1:, :] / scatter.total, 0.0)
+    if terms.quadratic:  # centring a product on the query mixes in its factors' columns
+        rms, first = xp.sqrt(more), len(terms.linear)
+        sizes = dict(zip(terms.linear, xp.unstack(rms), strict=False))
+        for j, (a, b) in enumerate(terms.quadratic, first):
+            mixed = sizes[a] * xp.abs(offsets[b, :]) + sizes[b] * xp.abs(offsets[a, :])
+            more[j, :] = (rms[j, :] + mixed) ** 2
+    return xp.concat([squares[:1, :], squares[1:, :] + more])
 
 
 def _error_in_ulps(solution: Solution, norms: Array, known: QuerySums) -> Array:

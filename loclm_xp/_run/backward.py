@@ -1,35 +1,41 @@
-"""Gradients of predictions, block by block.
+"""Gradients of predictions, from the blocks of fits that gave them.
 
 With b the coefficients and a = (X'WX)^-1 q held fixed, the expression
 
-    q . b + sum_i w_i (a . x_i) (y_i - b . x_i)
+    q . b + sum_i w_i (a . x_i) (y_i - b . x_i) - a' (any ridge penalty) b
 
 equals the prediction and has the same first derivatives. So nothing is differentiated through
 the solve, and rank loss, widening and the plain way need no gradient code of their own.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
+
+import numpy as np
 
 from .._backend import (
     Array,
     add_at,
-    block_elements,
-    device_of,
+    beside,
+    contract,
+    dot,
     full_precision,
     gather,
     indices,
-    is_numpy,
-    kth_smallest,
     namespace,
+    on_gpu,
+    put,
 )
-from .._geometry.bandwidth import Bandwidth, per_cell
-from .._geometry.kernels import inverse_square
+from .._geometry.bandwidth import per_cell
 from .._geometry.space import of_problems, push_away
-from .._local.request import Request
-from .._local.stack import Stack
-from .._moments.engines.array import distance_factors, pair_tiles
+from .._local.request import LocalCoefficients
+from .._local.ridge import penalty_slopes
+from .._moments.engines.base import ERROR, GAIN, HIT, PULL, WEIGHT, Pairs, Weighting
 from .driver import Block, Trace
-from .threads import map_blocks, thread_limit
+from .plan import Plan
+from .threads import map_blocks
+
+_PAIRS = 1 << 25  # in a piece of work on the CPU
 
 
 class Gradients(NamedTuple):
@@ -42,126 +48,190 @@ class Gradients(NamedTuple):
     queries: Array
 
 
-def gradients(trace: Trace, upstream: Array, geometry: bool) -> Gradients:
-    """Return the gradients, given those of the predictions (t, m).
-
-    Without `geometry`, only those by y and the prior are complete, at half the cost.
-    """
-    stack, request, space, xp = (
-        trace.plan.stack,
-        trace.plan.request,
-        trace.plan.space,
-        trace.plan.space.xp,
-    )
-    arrays = (space.x, stack.y, stack.prior, space.metric, request.queries)
-    total = Gradients(*(xp.zeros(a.shape, dtype=a.dtype, device=device_of(a)) for a in arrays))
-
-    def work(block: Block) -> tuple[Block, Gradients]:
-        with full_precision(space.x):
-            return block, _block_gradients(stack, request, block, upstream, geometry)
-
+def gradients(trace: Trace, upstream: Array) -> Gradients:
+    """Return the gradients, given those of the predictions (t, m)."""
+    plan, space, xp = trace.plan, trace.plan.space, trace.plan.space.xp
+    arrays = (space.x, plan.stack.y, plan.stack.prior, space.metric, plan.request.queries)
+    total = Gradients(*(xp.zeros(a.shape, dtype=a.dtype, device=a.device) for a in arrays))
     with full_precision(space.x):
-        large = is_numpy(space.x) and space.problems * space.rows > 1024
-        for (_, cells, *_), part in map_blocks(work, trace.blocks, thread_limit() if large else 1):
-            rows = xp.broadcast_to(cells.row_numbers(), part.prior.shape)
+        anchors = _anchors(trace)
+
+        def work(piece: tuple[Block, slice]) -> tuple[Block, slice, Gradients]:
+            with full_precision(space.x):
+                return *piece, _block_gradients(plan, *piece, upstream, anchors)
+
+        for (_, cells, *_), run, part in map_blocks(work, _pieces(trace), plan.threads()):
+            rows = cells.row_numbers()
             for whole, own in zip(total[:3], part[:3], strict=True):
+                own = own if cells.leaves is not None else xp.sum(own, axis=-2)
                 add_at(xp.reshape(whole, (-1, space.problems * space.rows)), rows, own)
             add_at(total.metric, indices(cells.problems, rows), part.metric)
-            add_at(total.queries, cells.queries, part.queries)
+            add_at(total.queries, cells.queries[:, run], part.queries)
     return total
 
 
+def _pieces(trace: Trace) -> Iterator[tuple[Block, slice]]:
+    """Yield the blocks that have accepted fits, the largest in runs of their queries."""
+    for block in trace.blocks:
+        (count, size), (_, rows), leaves = (
+            block.cells.real.shape,
+            block.cells.layout.shape,
+            block.cells.leaves,
+        )
+        rows *= count * (1 if leaves is None else leaves.shape[1])
+        step = size if on_gpu(block.cells.real) else max(64, _PAIRS // rows)
+        if len(trace.blocks) == 1 or trace.plan.space.xp.any(block.fits.accepted):
+            yield from ((block, slice(start, start + step)) for start in range(0, size, step))
+
+
+def _anchors(trace: Trace) -> Array:
+    """Return (any, m) the distances that set each query's radius, as last found."""
+    queries, xp = trace.plan.request.queries, trace.plan.space.xp
+    shape = (len(trace.plan.request.bandwidths[0].ranks), queries.shape[1])
+    anchors = xp.zeros(shape, dtype=queries.dtype, device=queries.device)
+    for _, cells, fits, *_ in trace.blocks if shape[0] else ():
+        if fits.whole and fits.whole.anchors is not None:
+            put(anchors, cells.queries, xp.astype(fits.whole.anchors, anchors.dtype))
+    return anchors
+
+
 def _block_gradients(
-    stack: Stack, request: Request, block: Block, upstream: Array, geometry: bool
+    plan: Plan, block: Block, run: slice, upstream: Array, anchors: Array
 ) -> Gradients:
-    space, count, cells, (accepted, _, _, radius, whole) = (
-        stack.space,
-        len(stack.terms),
+    stack, space, request, xp, cells = (
+        plan.stack,
+        plan.space,
+        plan.request,
+        plan.space.xp,
         block.cells,
-        block.fits,
     )
-    assert whole is not None
-    xp, kernel, (coefficients, dual, origin, _) = space.xp, space.kernel, whole
-    queries, bandwidth = gather(request.queries, cells.queries), request.bandwidths[0]
-    counted = xp.reshape(accepted, radius.shape) & cells.real
+    terms, ids, shape, whole = (
+        stack.terms,
+        cells.queries[:, run],
+        cells.real.shape,
+        block.fits.whole,
+    )
+    assert isinstance(whole, LocalCoefficients)
+    counted = (xp.reshape(block.fits.accepted, shape) & cells.real)[:, run]
 
-    def by_query(array: Array) -> Array:
-        """(k, C * Q) -> (C, Q, k), zero for the fits that do not count."""
-        array = xp.reshape(array, (-1, *radius.shape))
-        return xp.permute_dims(xp.where(counted, array, 0.0), (1, 2, 0))
+    def own(values: Array) -> Array:
+        """(..., C * Q) or (..., C, Q) -> (..., C, the run), and zero for fits that do not count."""
+        values = xp.reshape(values, (*values.shape[:-1], *shape))[..., run]
+        return xp.where(counted, xp.astype(values, upstream.dtype, copy=False), 0.0)
 
-    outer = xp.reshape(gather(upstream, cells.queries), (upstream.shape[0], -1))
-    plane = xp.sum(coefficients * outer, axis=1)
-    a, residual = by_query(dual), by_query(xp.concat([-plane, outer]))
+    # Each pair has a gain a . x, an error y - b . x and a share in the penalty: three products.
+    rows, outer = stack.candidates(cells), xp.where(counted, gather(upstream, ids), 0.0)
+    a, b = own(whole.dual), xp.sum(own(whole.coefficients) * outer, axis=1)
+    queries = xp.where(counted, gather(request.queries, ids), whole.origin)
+    offsets, query_offsets = rows.x - whole.origin, queries - whole.origin
+    z, residual = terms.at(offsets, rows.y), xp.concat([-b, outer])
+    planes, features, by_queries = (
+        [a, residual],
+        [z[: len(terms), ...], z],
+        terms.pull_back(b, query_offsets),
+    )
+    if whole.scatter is not None:
+        scatter = (_flat(own(part)) for part in whole.scatter)
+        left, right, by_weight, by_offsets = penalty_slopes(
+            terms,
+            _flat(query_offsets),
+            type(whole.scatter)(*scatter),
+            _flat(a) * -stack.ridge,
+            _flat(b),
+        )
+        lefts, rights = (gather(z, indices(each, z), axis=0) for each in (left, right))
+        planes.append(xp.where(counted, xp.reshape(by_weight, (-1, *counted.shape)), 0.0))
+        features.append(lefts * rights)
+        by_queries += xp.reshape(by_offsets, by_queries.shape) if terms.quadratic else 0.0
 
-    rows = stack.candidates(cells)
-    offsets = rows.x - origin
-    terms = xp.permute_dims(stack.terms.at(offsets, rows.y), (1, 0, 2))  # (C, P + t, N)
-    prior = xp.broadcast_to(rows.prior, offsets.shape[1:])[:, None, :]
-    center = queries if radius.shape[1] == 1 else origin  # a lone query's ties stay exact
+    center = queries if shape[1] == 1 else whole.origin  # a lone query's ties stay exact
     row_steps, steps = rows.x - center, queries - center
-    row_coords = push_away(space.coords(row_steps, cells.problems), rows.padding)
     coords = space.coords(steps, cells.problems)
-    left, right = distance_factors(coords, row_coords)
-    inv_radius_sq = inverse_square(xp.where(counted, radius, xp.inf))[..., None]
-    numbers = xp.broadcast_to(cells.row_numbers(), offsets.shape[1:])
+    row_coords = push_away(space.coords(row_steps, cells.problems), rows.padding)
+    radius, nearest = (own(xp.reshape(each, (-1,))) for each in (block.fits.radius, whole.nearest))
+    distances = xp.where(counted, gather(anchors, ids), 0.0)
+    shares = [
+        per_cell(each, radius) for each in request.bandwidths[0].of(cells.problems).rank_weights
+    ]
+    if (
+        whole.scatter is not None and not space.kernel.compact
+    ):  # the size of the weights then matters
+        distances = xp.concat([distances, nearest[None, ...]])
+    rounding = max(xp.finfo(plan.dtype).eps * 100, 1e-9)
+    pairs = Pairs(
+        coords,
+        row_coords,
+        Weighting(space.kernel, radius[None, ...], nearest, 1),
+        planes,
+        features,
+        xp.broadcast_to(rows.prior, z.shape[1:]),
+        xp.broadcast_to(cells.row_numbers(), z.shape[1:]),
+        ids * 0 - 1 if request.left_out is None else gather(request.left_out, ids),
+        distances**2,
+        rounding * distances**2 + 32 * xp.finfo(z.dtype).eps * contract(coords, coords),
+        xp.zeros_like(distances),
+    )
+    by_coords, pairs = _by_query_coords(plan, pairs, rows.padding, shares)
 
-    by_terms, by_prior = xp.zeros_like(terms), xp.zeros_like(prior[:, 0, :])
-    by_left, by_right = xp.zeros_like(left), xp.zeros_like(right)
-    for some, run in pair_tiles(left, right.shape[2], block_elements(left) // 2):
-        squared, sharp = left[some, run, :] @ right[some, ...], inv_radius_sq[some, run, :]
-        least = 0.0 if kernel.compact else xp.min(squared, axis=-1, keepdims=True)
-        weights = kernel.weights(squared, sharp, least)
-        if request.left_out is not None:
-            own = gather(request.left_out, cells.queries[some, run])[..., None]
-            weights = xp.where(numbers[some, None, :] == own, 0.0, weights)
-        gain = a[some, run, :] @ terms[some, :count, :]  # a . x_i
-        error = residual[some, run, :] @ terms[some, ...]  # y_i - b . x_i
-        gain *= weights
-        by_terms[some, ...] += residual[some, run, :].mT @ gain
-        gain *= error
-        by_prior[some, :] += xp.sum(gain, axis=1)
-        if geometry:
-            error *= weights
-            by_terms[some, :count, :] += a[some, run, :].mT @ error
-            gain *= prior[some, ...]
-            gain *= kernel.log_slopes(squared, sharp)
-            gain *= xp.where(radius[some, run, None] > 0, sharp, 0.0)  # by squared distance
-            _through_radius(bandwidth.of(cells.problems[some]), squared, gain)
-            by_left[some, run, :] += gain @ right[some, ...].mT
-            by_right[some, ...] += left[some, run, :].mT @ gain
+    one = xp.ones_like(coords[:1, ...])
+    wanted = [
+        (PULL, xp.concat([coords, one])),
+        (ERROR, a),
+        (GAIN, residual),
+        *((WEIGHT, p) for p in planes[2:]),
+    ]
+    pulled, by_gain, by_terms, *by_penalty = plan.engine.gradient_sums(pairs, False, wanted)
+    by_prior = contract(by_terms, z)
+    by_terms[: len(terms), ...] += by_gain
+    for by_products in by_penalty:
+        by_prior += contract(by_products, features[2])
+        owners = beside(np.equal.outer(np.arange(z.shape[0]), np.r_[left, right]) * 1.0, z)
+        parts = _flat(xp.concat([by_products * rights, by_products * lefts]))
+        by_terms += xp.reshape(owners @ parts, z.shape)
+    by_terms *= rows.prior
+    by_x = terms.pull_back(by_terms, offsets)
+    by_row_coords = 2 * (row_coords * pulled[-1, ...] - pulled[:-1, ...])
 
-    by_terms = xp.permute_dims(by_terms * prior, (1, 0, 2))
-    by_x = stack.terms.pull_back(by_terms, offsets)
-    by_queries = stack.terms.pull_back(-xp.permute_dims(residual, (2, 0, 1)), queries - origin)
-    by_left, by_right = xp.permute_dims(by_left, (2, 0, 1)), xp.permute_dims(by_right, (1, 0, 2))
-    by_coords = by_left[:-2, ...] + 2 * coords * by_left[-1, ...]
-    by_row_coords = 2 * (row_coords * by_right[-2, ...] - by_right[:-2, ...])
     metric, by_metric = of_problems(space.metric, cells.problems), []
     for j, column in enumerate(space.distance_on):
         by_x[column, ...] += by_row_coords[j, ...] * metric[j, :, None]
         by_queries[column, ...] += by_coords[j, ...] * metric[j, :, None]
         by_metric.append(
-            xp.sum(by_row_coords[j, ...] * row_steps[column, ...], axis=1)
-            + xp.sum(by_coords[j, ...] * steps[column, ...], axis=1)
+            dot(by_row_coords[j, ...], row_steps[column, ...])
+            + dot(by_coords[j, ...], steps[column, ...])
         )
-    return Gradients(by_x, by_terms[count:, ...], by_prior, xp.stack(by_metric), by_queries)
+    return Gradients(by_x, by_terms[len(terms) :, ...], by_prior, xp.stack(by_metric), by_queries)
 
 
-def _through_radius(bandwidth: Bandwidth, squared: Array, by_squared: Array) -> None:
-    """Add what the rows that set the radius do through it, in place. Ties share it equally."""
-    if not bandwidth.ranks.size:
-        return
-    xp, shares = namespace(squared), [per_cell(each, squared) for each in bandwidth.rank_weights]
-    by_log_radius = -2 * xp.vecdot(by_squared, squared)[..., None]
-    anchors = kth_smallest(xp.asarray(squared, copy=True), bandwidth.ranks)[..., None]
-    if xp.any(anchors[-1, ...] <= 0):  # a radius of 0 is widened from the least positive distance
-        closest = xp.min(xp.where(squared > 0, squared, xp.inf), axis=-1, keepdims=True)
-        anchors = xp.where(anchors[-1, ...] > 0, anchors, closest)
-    distances = xp.sqrt(xp.abs(anchors))
-    radius = sum(share * distances[i, ...] for i, share in enumerate(shares))
-    for i, share in enumerate(shares):
-        hits = xp.astype(squared == anchors[i, ...], squared.dtype)
-        scale = 2 * radius * distances[i, ...] * xp.sum(hits, axis=-1, keepdims=True)
-        hits *= xp.where(scale > 0, by_log_radius * share / scale, 0.0)
-        by_squared += hits
+def _by_query_coords(
+    plan: Plan, pairs: Pairs, padding: Array | None, shares: list[Array]
+) -> tuple[Array, Pairs]:
+    """Return the gradient by the queries' coordinates, and the pairs with their anchors' pulls.
+
+    A row that sets a radius also acts through it. Rows that tie for that share it equally.
+    """
+    xp, coords, count = plan.space.xp, pairs.queries, pairs.anchors.shape[0]
+    rows = pairs.rows if padding is None else xp.where(padding, 0.0, pairs.rows)
+    features = xp.concat([rows, xp.ones_like(rows[:1, ...]), contract(rows, rows)[None, ...]])
+    wanted = [(PULL, features), *((HIT + k, features[:-1, ...]) for k in range(count))]
+    pulled, *hits = plan.engine.gradient_sums(pairs, True, wanted)
+    total, distances = pulled[-2, ...], xp.sqrt(pairs.anchors)
+    by_log_radius = pulled[-1, ...] - 2 * contract(coords, pulled[:-2, ...])
+    by_log_radius = -2 * (
+        by_log_radius + total * (contract(coords, coords) - pairs.weighting.nearest**2)
+    )
+    radius = sum(share * distances[k, ...] for k, share in enumerate(shares))
+    pulls = [
+        by_log_radius * share / (2 * radius * distances[k, ...]) for k, share in enumerate(shares)
+    ]
+    pulls += [-total] * (count - len(shares))  # the distance that a Gaussian is relative to
+    pulled = pulled[:-1, ...]
+    for k, hit in enumerate(hits):
+        pulls[k] = xp.where(hit[-1, ...] * distances[k, ...] > 0, pulls[k] / hit[-1, ...], 0.0)
+        pulled = pulled + pulls[k] * hit
+    by_coords = 2 * (coords * pulled[-1, ...] - pulled[:-1, ...])
+    return by_coords, pairs._replace(pulls=xp.stack(pulls)) if pulls else pairs
+
+
+def _flat(array: Array) -> Array:
+    return namespace(array).reshape(array, (*array.shape[:-2], -1))

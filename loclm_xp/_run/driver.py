@@ -190,10 +190,9 @@ def _settle(plan: Plan, which: int, pending: _Pending) -> Iterator[Block]:
         if ids.shape[0]:
             single = plan.under(which)
             for each in ([] if radius is None else [single]) + single.retries():
-                if not each.repays(ids.shape[0]):
-                    break
-                yield from map(pending.note, _fast_pass(each, ids, radius))
-                ids = pending.take_unsure()
+                if each.repays(ids.shape[0]):
+                    yield from map(pending.note, _fast_pass(each, ids, radius))
+                    ids = pending.take_unsure()
         if ids.shape[0]:
             yield from starmap(pending.note, _plain_pass(single, ids, radius))
         ids, radius = pending.take_too_narrow()

@@ -39,7 +39,7 @@ from .threads import thread_limit
 
 _TINY = 1 << 16  # pairs that are not worth planning for
 _ONE_THREAD = 1 << 20  # pairs that would not repay starting another
-_GPU_SEARCH = 2e10  # pairs that a GPU should visit in the time it takes to launch the pruning
+_GPU_SEARCH = 3e10  # pairs that a GPU should visit in the time it takes to launch the pruning
 _THREAD_MEMORY = 1 << 26  # elements that the threads may hold together, if the data is smaller
 
 
@@ -92,13 +92,15 @@ class Plan:
         plans = [plan] if plan.dtype != self.dtype else []
         if plan.engine.running:
             plan = replace(plan, engine=choose_engine("numba", Job(self.space.x, 0, False)))
-        for cell in (256, 16):
+        for cell in (256, 1 if on_gpu(self.space.x) else 16):  # a GPU has no quick batched QR
             if cell < self.cell or self.one_origin:
                 plans.append(replace(plan, cell=min(cell, self.cell), one_origin=False))
         return plans
 
     def repays(self, rejected: int) -> bool:
         """Return whether a pass costs less than taking its queries straight to the plain way."""
+        if on_gpu(self.space.x):  # where a few are sooner given cells of their own at once
+            return rejected >= (1 if self.cell == 1 else 256)
         return rejected >= 8 or (rejected > 1 and rejected * self._candidates > _TINY)
 
     def threads(self, ids: Array | None = None, plain: bool = False) -> int:
@@ -238,7 +240,7 @@ def _survey(space: Space, request: Request) -> Survey:
     # Ordering the rows costs as much as dozens of queries do, or thousands if it saves little.
     saves_much = columns == 1 or neighbours < rows / 50
     worth_sorting = count >= (48 if saves_much else 4096) * space.problems or space.is_ordered
-    if on_gpu(space.x) and rows * count < _GPU_SEARCH and neighbours > rows / 10_000:
+    if on_gpu(space.x) and rows * count < _GPU_SEARCH:
         worth_sorting = False
     prune = (
         alone and worth_sorting and rows >= 2048 and _with_margin(space, neighbours) < 1.3 * rows

@@ -15,7 +15,7 @@ from ..._backend import (
     namespace,
     on_gpu,
 )
-from .base import Engine, Features, Sums, Weighting
+from .base import ERROR, GAIN, HIT, PULL, WEIGHT, Engine, Features, Pairs, Sums, Wanted, Weighting
 
 
 def kth_distances(queries: Array, rows: Array, ranks: np.ndarray) -> Array:
@@ -50,6 +50,39 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
                 weights = weights if power == 1 else xp.square(weights)
                 sums[which, cells, some, :] += weights @ tile[cells, ...]
     return Sums(xp.permute_dims(sums, (3, 0, 1, 2)))
+
+
+def gradient_sums(pairs: Pairs, for_queries: bool, wanted: Wanted) -> list[Array]:
+    xp, (left, right) = namespace(pairs.queries), distance_factors(pairs.queries, pairs.rows)
+    kernel, per_query, count = pairs.weighting.kernel, pairs.per_query(), pairs.anchors.shape[0]
+    planes = [xp.permute_dims(each, (1, 2, 0)) for each in pairs.planes]
+    terms = [xp.permute_dims(each, (1, 0, 2)) for each in pairs.features]
+    features = [xp.permute_dims(each, (1, 2, 0)) for _, each in wanted]
+    shape = (left.shape[0], left.shape[1] if for_queries else right.shape[2])
+    sums = [xp.zeros((*shape, f.shape[2]), dtype=left.dtype, device=left.device) for f in features]
+    for cells, some in pair_tiles(left, right.shape[2], _tile_elements(left) // 2):
+        squared = left[cells, some, :] @ right[cells, ...]
+        _, _, least, inv_radius_sq, scale, _, *anchors = xp.unstack(per_query[:, cells, some, None])
+        weight = kernel.weights(squared, inv_radius_sq, least)
+        own = pairs.numbers[cells, None, :] == pairs.left_out[cells, some, None]
+        weight = xp.where(own, 0.0, weight)
+        gain, error, *rest = (
+            p[cells, some, :] @ t[cells, ...] for p, t in zip(planes, terms, strict=True)
+        )
+        pull = weight * kernel.log_slopes(squared, inv_radius_sq) * scale
+        pull *= sum(rest, start=gain * error) * pairs.prior[cells, None, :]
+        values = {PULL: pull, GAIN: weight * gain, ERROR: weight * error, WEIGHT: weight}
+        for k in range(count):
+            values[HIT + k] = xp.astype(
+                xp.abs(squared - anchors[k]) < anchors[count + k], pull.dtype
+            )
+            pull += values[HIT + k] * anchors[2 * count + k]
+        for (kind, _), each, total in zip(wanted, features, sums, strict=True):
+            if for_queries:
+                total[cells, some, :] = values[kind] @ each[cells, ...]
+            else:
+                total[cells, ...] += values[kind].mT @ each[cells, some, :]
+    return [xp.permute_dims(total, (2, 0, 1)) for total in sums]
 
 
 def ranks_of(ranks: np.ndarray, cells: slice) -> np.ndarray:
@@ -93,4 +126,4 @@ def pair_tiles(left: Array, rows: int, elements: int) -> Iterator[tuple[slice, s
             yield slice(cell, min(cell + stride, cells)), slice(query, min(query + step, queries))
 
 
-ENGINE = Engine("array", kth_distances, weighted_sums)
+ENGINE = Engine("array", kth_distances, weighted_sums, gradient_sums)

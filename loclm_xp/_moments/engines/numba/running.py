@@ -264,4 +264,6 @@ def _add(moments: Array, k: int, total: Array) -> None:
         store(moments, (k, 0), load(moments, (k, 0)) + total)
 
 
-ENGINE = Engine("numba", kth_distances, weighted_sums, exact_ties=True, running=True)
+ENGINE = Engine(
+    "numba", kth_distances, weighted_sums, pairs.gradient_sums, exact_ties=True, running=True
+)

@@ -150,7 +150,7 @@ def weigh(
             weight = base * base if outer > 1 else base
             weight = weight * base if outer > 2 else weight
         else:
-            weight = _exp(at_most((distance - least) * scale, 0))
+            weight = exp(at_most((distance - least) * scale, 0))
         store(weights, (slot, i, 0), if_less(distance, limit, weight, 0.0))
     return count
 
@@ -189,7 +189,7 @@ def _scale(weights: Array, slot: int, index: int, factor: Array) -> None:
 
 
 @inline
-def _exp(x: Array) -> Array:
+def exp(x: Array) -> Array:
     """Return exp(x) for x from -28 to 0, as the 64th power of a Taylor series."""
     x *= 1 / 64
     result = x * _TAYLOR[0] + _TAYLOR[1]

@@ -8,7 +8,7 @@ from triton import cdiv
 
 from ...._backend import Array, block_elements, counting, through_torch
 from ..array import distance_factors, pair_tiles, plane_factors, ranks_of
-from ..base import Engine, Features, Sums, Weighting
+from ..base import Engine, Features, Pairs, Sums, Wanted, Weighting
 from . import kernels, tiles
 
 _PROGRAMS = 2048  # that keep a GPU busy; with few queries, the rows are split to make them up
@@ -61,6 +61,38 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
                 BF=shape.features, **options,
             )  # fmt: skip
     return Sums(sums[..., :count].permute(3, 0, 1, 2))
+
+
+@through_torch
+def _gradient_sums(queries: Array, pairs: Pairs, for_queries: bool, wanted: Wanted) -> list[Array]:
+    products = [distance_factors(queries, pairs.rows)]
+    products += [
+        (p.permute(1, 2, 0), f.permute(1, 0, 2))
+        for p, f in zip(pairs.planes, pairs.features, strict=True)
+    ]
+    products = [_padded(a, b) if for_queries else _padded(b.mT, a.mT) for a, b in products]
+    depths = dict(zip("GEH", [*(a.shape[2] for a, _ in products[1:]), 0], strict=False))
+    factors = [factor for product in [*products, products[0]][:4] for factor in product]
+    values = [each.permute(1, 2, 0).contiguous() for each in (pairs.per_query(), pairs.per_row())]
+    kernel, found = pairs.weighting.kernel, []
+    for kind, features in wanted:
+        count, shape = len(features), tiles.for_gradients(len(features))
+        features = torch.nn.functional.pad(features.permute(1, 2, 0), (0, -count % shape.features))
+        width = features.shape[2]
+        sums = features.new_zeros((*factors[0].shape[:2], width))
+        grid, sizes, options = _launch(factors[0], factors[1], shape)
+        kernels.gradient_kernel[(*grid, width // shape.features)](
+            *factors, *values, features.contiguous(), sums, *sizes, width, **depths,
+            ANCHORS=len(pairs.anchors), KIND=kind, QUERIES=for_queries, INNER=kernel.inner,
+            OUTER=kernel.outer, BF=shape.features, **options,
+        )  # fmt: skip
+        found.append(sums[..., :count].permute(2, 0, 1))
+    return found
+
+
+def gradient_sums(pairs: Pairs, for_queries: bool, wanted: Wanted) -> list[Array]:
+    found: list[Array] = _gradient_sums(pairs.queries, pairs, for_queries, wanted)
+    return found
 
 
 class _Distances(NamedTuple):
@@ -126,8 +158,9 @@ def _launch(
         "BN": shape.rows,
         "num_warps": shape.warps,
         "num_stages": shape.stages,
+        "enable_fp_fusion": True,  # whose default is to change
     }
     return (programs, cdiv(size, run)), (count, size, run), options
 
 
-ENGINE = Engine("triton", kth_distances, weighted_sums)
+ENGINE = Engine("triton", kth_distances, weighted_sums, gradient_sums)

@@ -31,7 +31,8 @@ def _products(
 ) -> tl.tensor:  # fmt: skip
     k = tl.arange(0, 16)
     total = tl.zeros([queries.shape[0], rows.shape[0]], LEFT.dtype.element_ty)
-    for first in range(0, K, 16):
+    # Unrolled, the loads are pipelined, but past 48 they do not fit the smaller cards' memory.
+    for first in tl.range(0, K, 16, loop_unroll_factor=K // 16 if K <= 48 else 1):
         left = tl.load(LEFT + queries[:, None] * K + first + k[None, :])
         starts = (cell * K + first + k) * size
         right = tl.load(
@@ -39,6 +40,23 @@ def _products(
         )
         total = tl.dot(left, right, total, input_precision=PRECISION, out_dtype=total.dtype)
     return total
+
+
+@triton.jit
+def _kernel_at(
+    u2: tl.tensor, INNER: tl.constexpr, OUTER: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """Return the weights, and their slopes by u^2."""
+    if OUTER == 0:
+        weights = tl.exp(u2 * -0.5)
+        slopes = weights * -0.5
+    else:
+        u = tl.sqrt(u2) if INNER == 3 else tl.full(u2.shape, 1, u2.dtype)
+        base, lower = 1 - u2 * u, tl.full(u2.shape, 1, u2.dtype)
+        for _ in tl.static_range(OUTER - 1):
+            lower = lower * base
+        weights, slopes = lower * base, lower * u * (-0.5 * INNER * OUTER)
+    return weights, slopes
 
 
 @_kernel
@@ -108,14 +126,7 @@ def sums_kernel(
     for start in range(first, tl.minimum(first + run, size), BN):
         rows = start + tl.arange(0, BN)
         squared = _products(LEFT, RIGHT, cell, queries, rows, size, K, PRECISION)
-        if OUTER == 0:
-            weights = tl.exp(tl.maximum(squared - least, 0.0) * inv_radius_sq * -0.5)
-        else:
-            u2 = tl.maximum(squared, 0.0) * inv_radius_sq
-            base = 1 - (u2 * tl.sqrt(u2) if INNER == 3 else u2)
-            weights = base
-            for _ in tl.static_range(OUTER - 1):
-                weights = weights * base
+        weights, _ = _kernel_at(tl.maximum(squared - least, 0.0) * inv_radius_sq, INNER, OUTER)
         if P > 0:
             weights *= _products(PLANES, TERMS, cell, queries, rows, size, P, PRECISION)
         if POWER == 2:
@@ -126,3 +137,74 @@ def sums_kernel(
         total = tl.dot(weights, tile, total, input_precision=PRECISION, out_dtype=total.dtype)
     places = queries[:, None] * width + features[None, :]
     tl.atomic_add(SUMS + places, total.to(tl.float64), mask=exists[:, None], sem="relaxed")
+
+
+@triton.jit
+def _of(
+    VALUES: tl.tensor, which: tl.constexpr, COUNT: tl.constexpr, own: tl.tensor, others: tl.tensor,
+    IS_OWN: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """Load one of the COUNT values that each of this program's side has, or each of the other."""
+    return (
+        tl.load(VALUES + own * COUNT + which)[:, None]
+        if IS_OWN
+        else tl.load(VALUES + others * COUNT + which)[None, :]
+    )
+
+
+@_kernel
+def gradient_kernel(
+    LEFT: tl.tensor, RIGHT: tl.tensor, G_LEFT: tl.tensor, G_RIGHT: tl.tensor, E_LEFT: tl.tensor,
+    E_RIGHT: tl.tensor, H_LEFT: tl.tensor, H_RIGHT: tl.tensor, PER_QUERY: tl.tensor,
+    PER_ROW: tl.tensor, FEATURES: tl.tensor, SUMS: tl.tensor, count: tl.tensor, size: tl.tensor,
+    run: tl.tensor, width: tl.tensor, K: tl.constexpr, G: tl.constexpr, E: tl.constexpr,
+    H: tl.constexpr, ANCHORS: tl.constexpr, KIND: tl.constexpr, QUERIES: tl.constexpr,
+    PRECISION: tl.constexpr, INNER: tl.constexpr, OUTER: tl.constexpr, BM: tl.constexpr,
+    BN: tl.constexpr, BF: tl.constexpr,
+) -> None:  # fmt: skip
+    """SUMS (C, count, width) += the pairs' values of one KIND @ FEATURES (C, size, width).
+
+    This side, of `count`, is the QUERIES or else the rows. The kinds, and what PER_QUERY and
+    PER_ROW hold along their last axes, are those of `base.Pairs`.
+    """
+    cell, own, exists = _queries(count, BM)
+    features = tl.program_id(2) * BF + tl.arange(0, BF)
+    total = tl.zeros([BM, BF], LEFT.dtype.element_ty)
+    first = tl.program_id(1) * run
+    EACH: tl.constexpr = 6 + 3 * ANCHORS
+    for start in range(first, tl.minimum(first + run, size), BN):
+        rows = start + tl.arange(0, BN)
+        others = cell * size + tl.minimum(rows, size - 1)
+        squared = _products(LEFT, RIGHT, cell, own, rows, size, K, PRECISION)
+        values = tl.zeros([BM, BN], squared.dtype)
+        if KIND < 4:
+            u2 = tl.maximum(squared - _of(PER_QUERY, 2, EACH, own, others, QUERIES), 0.0)
+            u2 *= _of(PER_QUERY, 3, EACH, own, others, QUERIES)
+            values, slopes = _kernel_at(u2, INNER, OUTER)
+            if KIND == 0:
+                both = _products(G_LEFT, G_RIGHT, cell, own, rows, size, G, PRECISION)
+                both *= _products(E_LEFT, E_RIGHT, cell, own, rows, size, E, PRECISION)
+                if H > 0:
+                    both += _products(H_LEFT, H_RIGHT, cell, own, rows, size, H, PRECISION)
+                values = slopes * both * _of(PER_QUERY, 4, EACH, own, others, QUERIES)
+                values *= _of(PER_ROW, 0, 2, own, others, not QUERIES)
+            elif KIND == 1:
+                values *= _products(G_LEFT, G_RIGHT, cell, own, rows, size, G, PRECISION)
+            elif KIND == 2:
+                values *= _products(E_LEFT, E_RIGHT, cell, own, rows, size, E, PRECISION)
+            number = _of(PER_ROW, 1, 2, own, others, not QUERIES)
+            counts = number != _of(PER_QUERY, 5, EACH, own, others, QUERIES)
+            counts &= squared < _of(PER_QUERY, 1, EACH, own, others, QUERIES)
+            values = tl.where(counts, values, 0.0)
+        for k in tl.static_range(ANCHORS):
+            if 4 + k == KIND or (KIND == 0 and not QUERIES):  # only the rows' sums have pulls
+                miss = tl.abs(squared - _of(PER_QUERY, 6 + k, EACH, own, others, QUERIES))
+                hit = miss < _of(PER_QUERY, 6 + ANCHORS + k, EACH, own, others, QUERIES)
+                pull = _of(PER_QUERY, 6 + 2 * ANCHORS + k, EACH, own, others, QUERIES)
+                values += tl.where(hit, pull if KIND == 0 else 1.0, 0.0)
+        places = others[:, None] * width + features[None, :]
+        tile = tl.load(FEATURES + places, mask=(rows < size)[:, None], other=0.0)
+        values = tl.where((rows < size)[None, :], values, 0.0)
+        total = tl.dot(values, tile, total, input_precision=PRECISION, out_dtype=total.dtype)
+    places = own[:, None] * width + features[None, :]
+    tl.atomic_add(SUMS + places, total, mask=exists[:, None], sem="relaxed")

@@ -25,3 +25,7 @@ PRECISION = {4: "tf32x3", 8: "ieee"}  # by bytes in a float
 
 def for_sums(features: int) -> Tiles:
     return next(tiles for most, tiles in FOR_SUMS.items() if features <= most)
+
+
+def for_gradients(features: int) -> Tiles:
+    return Tiles(32, 16, 16 if features <= 16 else 32, 4, 2)
