@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 
 def check_target(path: str | os.PathLike[str]) -> None:
@@ -16,21 +17,36 @@ def check_target(path: str | os.PathLike[str]) -> None:
         raise FileNotFoundError(f"Cannot write {path}: the folder {folder} does not exist.")
 
 
+def descriptor_of(path: str | os.PathLike[str]) -> int | None:
+    """Return the open descriptor that a name such as /dev/stdout stands for, if it does."""
+    link = Path(path)
+    for _ in range(40):  # as many links as Linux follows
+        if link.name.isdecimal() and os.path.realpath(link.parent) == os.path.realpath("/dev/fd"):
+            return int(link.name)
+        if not link.is_symlink():
+            break
+        link = link.parent / link.readlink()
+    return None
+
+
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a path to write to. It takes the place of `path` only if all goes well."""
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Yield a file to write to. It takes the place of `path` only if all goes well."""
     check_target(path)
-    if os.path.exists(path) and not os.path.isfile(path):
-        yield Path(path)  # a device or a pipe, which cannot be replaced
+    descriptor = descriptor_of(path)
+    if descriptor is not None or (os.path.exists(path) and not os.path.isfile(path)):
+        # Neither can be replaced. Opening a descriptor anew would empty a log that it appends to.
+        with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
+            yield stream
         return
     target = Path(os.path.realpath(path))  # a link keeps pointing at the file
     draft = target.with_name(f".{secrets.token_hex(6)}.part")
     try:
-        draft.touch(exist_ok=False)
-        if target.exists():
-            shutil.copymode(target, draft)
-        yield draft
-        with draft.open("rb+") as file:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)
     finally:

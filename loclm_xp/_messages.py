@@ -1,13 +1,15 @@
-"""Warnings, progress, errors that point at a value, and the phrases that they share."""
+"""Warnings, progress, the errors that a user can mend, and the phrases that they share."""
 
 import inspect
 import os
+import shlex
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_options_are_flags = False
 
 
 class LoclmWarning(UserWarning):
@@ -37,7 +39,27 @@ class CountedWarning(LoclmWarning):
         return [*dict.fromkeys(others), *(str(cls(count, text)) for text, count in counts.items())]
 
 
-class BadValue(ValueError):
+class UserError(Exception):
+    """A fault in what was given or installed, with its cure. Any other error is a bug of ours."""
+
+
+class UserValueError(UserError, ValueError):
+    pass
+
+
+class UserTypeError(UserError, TypeError):
+    pass
+
+
+class UserRuntimeError(UserError, RuntimeError):
+    pass
+
+
+class UserImportError(UserError, ImportError):
+    pass
+
+
+class BadValue(UserValueError):
     """One value of a table cannot be used. A reader of part of a file can renumber its row."""
 
     def __init__(self, source: str, column: Hashable, row: int, problem: str) -> None:
@@ -71,6 +93,24 @@ def progress_bar(fits: int, shown: bool) -> Iterator[Callable[[int], object] | N
 
     with tqdm(total=fits, unit="fit", unit_scale=True, desc="loclm") as bar:
         yield bar.update
+
+
+def option(name: str, value: object) -> str:
+    """Return an option as its user would type it: an argument, or a flag of the command."""
+    if not _options_are_flags:
+        return f"{name}={value!r}"
+    values = value if isinstance(value, list) else [value]
+    return shlex.join(["--" + name.replace("_", "-"), *map(str, values)])
+
+
+@contextmanager
+def options_as_flags() -> Iterator[None]:
+    global _options_are_flags  # and no context variable, which other threads would not see
+    _options_are_flags = True
+    try:
+        yield
+    finally:
+        _options_are_flags = False
 
 
 def listing(items: Iterable[object], most: int = 10, total: int | None = None) -> str:

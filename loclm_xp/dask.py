@@ -10,6 +10,8 @@ from dask.base import tokenize
 from ._api.fit import Fit, from_bytes
 from ._api.store import to_bytes
 from ._backend import to_numpy
+from ._data.schema import Schema
+from ._data.text import HOLDS
 
 __all__ = ["predict"]
 
@@ -38,7 +40,7 @@ def predict(fit: Fit, data: Any, *, backend: str | None = None, device: Any = No
     dtype = np.float32 if training.is_float32 else np.float64
 
     if hasattr(data, "map_partitions"):
-        training.schema.encode(data._meta)  # a wrong column fails now
+        _check_columns(training.schema, data._meta)
         empty = np.empty((0, len(responses)) if responses else 0, dtype)
         meta = _labelled(empty, data._meta.index, responses)
         return data.map_partitions(_predict_frame, model, place, responses, meta=meta)
@@ -49,6 +51,20 @@ def predict(fit: Fit, data: Any, *, backend: str | None = None, device: Any = No
     layout = {"drop_axis": 1, "new_axis": list(axes), "chunks": (data.chunks[0], *training.y_shape)}
     meta = np.empty((0,) * (1 + len(axes)), dtype)
     return data.map_blocks(_predict_block, model, place, dtype=dtype, meta=meta, **layout)
+
+
+def _check_columns(schema: Schema, no_rows: Any) -> None:
+    """Fail now, and not on a worker, for a column that is absent or has become text."""
+    import pandas as pd
+
+    table = schema.encode(no_rows).table
+    for variable, key, column in zip(schema.variables, table.keys, table.columns, strict=False):
+        if not variable.levels and isinstance(column.dtype, pd.StringDtype):
+            raise TypeError(
+                f"Column {key!r} is text, but in the training data it held {HOLDS[variable.kind]}. "
+                "Dask turns objects into text: convert the column, or before making the dataframe "
+                "call dask.config.set({'dataframe.convert-string': False})."
+            )
 
 
 @lru_cache(maxsize=2)

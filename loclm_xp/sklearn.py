@@ -102,5 +102,7 @@ class LocalLinearRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
 
 def _reads_as_it_is(data: Any) -> bool:
-    """Tables would lose their factors in scikit-learn's checks, and GPU arrays their device."""
-    return not is_numpy(data) if is_array(data) else as_frame(data, "X") is not None
+    """In scikit-learn's checks, tables would lose their factors, and arrays a mask or a device."""
+    if is_array(data):
+        return not is_numpy(data) or hasattr(data, "mask")
+    return as_frame(data, "X") is not None

@@ -6,6 +6,7 @@ import pytest
 from support import Place
 
 from loclm_xp._run import driver
+from loclm_xp.cli import main
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 
@@ -39,6 +40,22 @@ def pytest_generate_tests(metafunc):
     for name, extra in (("place", interpreted), ("fast_place", [])):
         if name in metafunc.fixturenames:
             metafunc.parametrize(name, ON_CUDA if cuda else ON_CPU + extra, ids=str)
+
+
+@pytest.fixture
+def run(capsysbinary, tmp_path, monkeypatch):
+    """Run a command in an empty folder; return its output and its messages."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, status=0):
+        words = arguments[0].split() + [str(argument) for argument in arguments[1:]]
+        code = main(words)
+        out, err = (stream.decode() for stream in capsysbinary.readouterr())
+        assert code == status, err
+        assert not status or len(err.splitlines()) == 1
+        return out, err
+
+    return call
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """What the tests share."""
 
+import io
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +39,11 @@ class Place(NamedTuple):
 
 def dataset(name):
     return pd.read_csv(CASES / f"{name}.csv")
+
+
+def predictions(text, **options):
+    """Return the column that the command added to a table."""
+    return pd.read_csv(io.StringIO(text), **options)["prediction"].to_numpy()
 
 
 def assert_close(actual, expected, tolerance=1e-8):

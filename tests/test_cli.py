@@ -1,5 +1,6 @@
 """The command line."""
 
+import gzip
 import inspect
 import io
 import subprocess
@@ -10,27 +11,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
-from support import CASES, assert_close, dataset, sample
+from support import CASES, assert_close, dataset, predictions, sample
 
 from loclm_xp import load, loclm
-from loclm_xp.cli import commands, main, reading
+from loclm_xp.cli import commands, delimited
 from loclm_xp.cli.arguments import parse
-
-
-@pytest.fixture
-def run(capsysbinary, tmp_path, monkeypatch):
-    """Run a command in an empty folder; return its output and its messages."""
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments, status=0):
-        words = arguments[0].split() + [str(argument) for argument in arguments[1:]]
-        code = main(words)
-        out, err = (stream.decode() for stream in capsysbinary.readouterr())
-        assert code == status, err
-        assert not status or len(err.splitlines()) == 1
-        return out, err
-
-    return call
 
 
 @pytest.fixture
@@ -49,10 +34,6 @@ def shops(tmp_path):
     )
     table.to_csv(tmp_path / "shops.csv", index=False)
     return table
-
-
-def predictions(text, **options):
-    return pd.read_csv(io.StringIO(text), **options)["prediction"].to_numpy()
 
 
 def test_predict_on_the_training_table(run):
@@ -118,6 +99,14 @@ FORMS = {
     "byte-order mark and CRLF": (lambda t: "\ufeff" + csv(t, lineterminator="\r\n"), ""),
     "blank lines": (lambda t: csv(t).replace("\n", "\n\n", 5) + "\n\n", ""),
     "a title": (lambda t: "Sales report\n" + csv(t), "--skip 1"),
+    "mixed line ends": (lambda t: csv(t).replace("\n", "\r\n", 5) + "\r", ""),
+    "old Mac line ends": (lambda t: csv(t, lineterminator="\r"), ""),
+    "lines of spaces": (lambda t: " \n" + csv(t).replace("\n", "\n \t \n", 5) + "  ", ""),
+    "a header in capitals": (lambda t: csv(t.rename(columns=str.upper)), ""),
+    "a column with no values": (lambda t: csv(t.assign(note=None)), ""),
+    "Excel's note": (lambda t: "sep=;\n" + csv(t, sep=";"), ""),
+    "minus signs": (lambda t: csv(t).replace("\n-", "\n\u2212"), ""),
+    "gzip": (lambda t: gzip.compress(csv(t).encode()), ""),
     "blank lines above": (lambda t: "\n\n" + csv(t, sep=";"), ""),
     "a padded title": (lambda t: "Sales report,,,,\n" + csv(t), "--skip 1"),
     "spaces": (lambda t: csv(t).replace(",", " , "), ""),
@@ -171,7 +160,7 @@ def test_missing_values_and_levels_that_look_alike(run, tmp_path):
     (tmp_path / "t.csv").write_text("x,g,y\n1,a,1\nNA,a,2\n3,A,#N/A\n-,A,4\n5,A,5\n6,a,6\n")
     out, err = run("predict t.csv --response y --na NA --na #N/A --na -")
     assert_close(predictions(out), [1, np.nan, np.nan, np.nan, 5, 6])
-    assert "both 'a' and 'A'" in err
+    assert "both 'A' and 'a'" in err
 
 
 def test_other_columns_and_awkward_names_come_out_as_they_went_in(run, tmp_path):
@@ -219,7 +208,7 @@ def test_a_model_from_python_reads_its_levels_from_text(run, tmp_path):
 @pytest.fixture
 def long(run, tmp_path, monkeypatch):
     """A model of y = 2x, and a table of many batches."""
-    monkeypatch.setattr(reading, "_BATCH_CELLS", 2048)
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 8192)
     loclm({"x": range(10_000)}, np.arange(10_000) * 2.0, np.inf).save("m")
     (tmp_path / "out.csv").write_text("earlier")
     return pd.DataFrame({"id": range(10_000), "x": np.arange(10_000).astype(object)})
@@ -271,6 +260,9 @@ def test_output_appears_whole_or_not_at_all(run, long, tmp_path, monkeypatch, fa
         ("predict shops.csv new.csv --response sales", "row 1, has the level 'Oslo'"),
         ("predict shops.csv ragged.csv --response sales", "ragged.csv"),
         ("fit twice.csv --response y", "two columns named 'x'"),
+        ("plot m -o fit.txt", "Cannot draw in a .txt file"),
+        ("predict m . -o out.csv", "is an input"),
+        ("predict m .", "is not Parquet"),
         ("predict m", "Name the table"),
         ("predict m shops.csv --span 1", "--span cannot change"),
     ],
@@ -293,20 +285,22 @@ def test_the_installed_command_has_no_traceback_and_a_light_help():
         [sys.executable, "-X", "importtime", "-c", script, "--help"], capture_output=True, text=True
     )
     assert "predict" in done.stdout
-    assert not any(name in done.stderr for name in ("duckdb", "pyarrow", "pandas"))
+    assert not any(name in done.stderr for name in ("pyarrow", "pandas"))
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("id,x\n" + "a,1\n" * 100 + "id,x,z\na,1,2\nb,2,3\n", "Line: 102"),
-        ("id,x\na,1\nSmith, J,3\nb,2\n", "Line: 3"),
-        ("id,x\na,1\nb,2\nd,4,9\n", "Line: 4"),
-        ("id,x\na,1\n  \nb,2\n", "Line: 3"),
-        ("id,x\r\na,1\nb,2\r\n", "mixed line endings"),
+        ("id,x\n" + "a,1\n" * 100 + "id,x,z\na,1,2\nb,2,3\n", "Row 101 of new.csv has 3 fields"),
+        ("id,x\na,1\nSmith, J,3\nb,2\n", "Row 2 "),
+        ("id,x\na,1\nb,2\nd,4,9\n", "Row 3 "),
+        ("id,x\n\na,1\n  \nb\n", "Row 2 of new.csv has 1 field,"),
+        ('x,id\n1,"a\n2,b\n3,c\n', "quote on line 2"),
+        ('x,id\n1,a\n2,"b\n3,"c"\n', "quote on line 3"),
+        ('id,x\n"a,1\nb,2\nc,3\n', "quote on line 2"),
         ('id\tx\n"Big\t1\nBob\t2\n5 ft 3"\t3\n', "--quote ''"),
     ],
-    ids=["two exports", "a stray comma", "a long last row", "spaces", "endings", "a stray quote"],
+    ids=range(8),
 )
 def test_no_row_is_ever_skipped_in_silence(run, tmp_path, text, message):
     loclm({"x": [1, 2, 3]}, [1, 2, 3]).save("m")
@@ -314,7 +308,7 @@ def test_no_row_is_ever_skipped_in_silence(run, tmp_path, text, message):
     (tmp_path / name).write_bytes(text.encode())
     assert message in run("predict m", name, status=1)[1]
     if "quote" in message:
-        assert_close(predictions(run("predict m new.tsv --quote", "")[0]), [1, 2, 3])
+        assert_close(predictions(run("predict m", name, "--quote", "")[0]), [1, 2, 3])
 
 
 def test_each_file_has_its_own_skip_and_the_delimiter_can_be_named(run, tmp_path):
@@ -343,7 +337,7 @@ def test_a_model_knows_its_own_levels_in_any_file(run):
 
 def test_numbers_among_words_draw_a_warning(run):
     pd.DataFrame({"x": ["0", "1", "unknown", "refused"] * 3, "y": range(12)}).to_csv("t.csv")
-    assert "has numbers but also 'unknown', 'refused'" in run("fit t.csv --response y")[1]
+    assert "has numbers but also 'refused', 'unknown'" in run("fit t.csv --response y")[1]
 
 
 @pytest.mark.filterwarnings("ignore::loclm_xp.LoclmWarning")

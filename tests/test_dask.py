@@ -1,6 +1,7 @@
 import os
 import time
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -33,6 +34,15 @@ def test_arrays(columns, responses):
     lazy = predict(fit, da.from_array(x.squeeze(), chunks=(30, 2)[: x.squeeze().ndim]))
     assert lazy.shape == fit.fitted().shape
     assert_close(fit.fitted(), lazy.compute())
+
+
+def test_dates_that_dask_made_text_name_its_setting():
+    table = pd.DataFrame({"day": pd.date_range("2020", periods=20).date})
+    fit = loclm(table, np.sin(np.arange(20)))
+    with pytest.raises(TypeError, match=r"dataframe\.convert-string"):
+        predict(fit, dd.from_pandas(table, npartitions=2))
+    with dask.config.set({"dataframe.convert-string": False}):
+        assert_close(predict(fit, dd.from_pandas(table, npartitions=2)).compute(), fit.fitted())
 
 
 def test_groups_and_trailing_axes():

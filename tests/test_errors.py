@@ -28,7 +28,10 @@ X, Y = pd.DataFrame({"a": np.arange(60.0), "g": ["p", "q"] * 30}), np.sin(np.ara
         ({"y": "g"}, r"y \(column 'g'\) must be numeric"),
         ({"y": np.r_[Y[1:], np.inf]}, "of y, at position 59, is infinite"),
         ({"x": X.assign(b=-np.inf)}, "Column 'b' of x, at position 0, is infinite"),
-        ({"x": X.assign(b=np.nan)}, "Column 'b' has no values"),
+        ({"x": {"b": Y * np.nan}}, "Column 'b' has no values"),
+        ({"x": X.assign(b=None), "by": "b"}, "Column 'b' has no values"),
+        ({"x": np.arange(60).astype("m8[M]")}, "no fixed length"),
+        ({"x": "table.csv"}, "pandas.read_csv"),
         ({"y": Y * np.nan}, "Every row has a missing value"),
         ({"x": X.assign(b=1j)}, "'b' is complex"),
         *[

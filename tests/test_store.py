@@ -1,5 +1,6 @@
 """Saved models."""
 
+import io
 import json
 import pickle
 import zipfile
@@ -10,6 +11,8 @@ import pytest
 from support import CASES, allow_warnings, assert_close, dataset
 
 from loclm_xp import load, loclm
+from loclm_xp._api.fit import from_bytes
+from loclm_xp._api.store import to_bytes
 
 pytestmark = allow_warnings
 
@@ -137,3 +140,76 @@ def test_a_file_that_cannot_be_opened_says_why(tmp_path, fault):
     }
     with pytest.raises(ValueError, match=message.get(fault, "damaged")):
         load(path)
+
+
+def test_format_1_recorded_no_zone_and_so_takes_times_with_or_without_one():
+    table, opened = everything()[0].head(9), load(CASES / "format-1.loclm")
+    zoned = table.assign(day=table["day"].dt.tz_localize("UTC"))
+    assert_close(opened.predict(zoned), opened.predict(table), 0)
+
+
+def test_origins_zones_and_long_codes_are_kept_exactly():
+    i = np.arange(40)
+    start = pd.Timestamp("2024-05-01 12:00:00.000000001", tz="Asia/Tokyo")
+    table = pd.DataFrame(
+        {"at": start + pd.to_timedelta(i, "ns"), "count": 2**62 + i * i % 17, "id": 2**60 + i % 2}
+    )
+    fit = loclm(table, np.sin(i / 5), factors="id")
+    opened = pickle.loads(pickle.dumps(fit))
+    assert opened.columns == ["at", "count", f"id[{2**60 + 1}]"]
+    assert_close(opened.predict(table), fit.fitted())
+    with pytest.raises(TypeError, match="Asia/Tokyo"):
+        opened.predict(table.assign(at=table["at"].dt.tz_localize(None)))
+
+
+def flipped(data, bits):
+    for bit in bits:
+        changed = bytearray(data)
+        changed[bit // 8] ^= 1 << bit % 8
+        yield bytes(changed)
+
+
+def count_refused(copies, good):
+    """Assert that each copy is the same model as the good one, or is said to be damaged."""
+    expected, refused = to_bytes(from_bytes(good, None, None, "auto")._state), []
+    for data in copies:
+        try:
+            opened = from_bytes(data, None, None, "auto")
+        except ValueError as error:
+            refused.append(str(error))
+        else:
+            assert to_bytes(opened._state) == expected
+    assert [message for message in refused if "damaged" not in message] == []
+    return len(refused)
+
+
+def test_every_flipped_bit_and_every_truncation_is_harmless_or_refused():
+    good = to_bytes(loclm([1, 2, 4, 7], [1, 3, 2, 5], weights=[1, 9, 1, 2])._state)
+    assert count_refused((good[:size] for size in range(len(good))), good) == len(good)
+    assert count_refused(flipped(good, range(8 * len(good))), good) > 6 * len(good)
+
+
+def test_a_flipped_bit_in_the_directory_of_format_1_loses_no_member():
+    good = (CASES / "format-1.loclm").read_bytes()
+    entry = good.rindex(b"y.npy") - 46  # the weights come next
+    assert count_refused(flipped(good, range(8 * entry, 8 * (entry + 110))), good) > 400
+
+
+@pytest.mark.parametrize("name", ["format-1.loclm", "format-2.loclm"])
+@pytest.mark.parametrize("fault", ["14 TiB", "no robustness", "short weights"])
+def test_a_sound_archive_with_unsound_members_is_damaged(tmp_path, name, fault):
+    with zipfile.ZipFile(CASES / name) as archive:
+        members = {member: archive.read(member) for member in archive.namelist()}
+    weights = io.BytesIO()
+    if fault == "no robustness":
+        del members["robustness.npy"]
+    else:
+        shape = (14 << 37 if fault == "14 TiB" else 2,)
+        claim = {"descr": "<f8", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(weights, claim)
+        members["weights.npy"] = weights.getvalue() + np.ones(2).tobytes()
+    with zipfile.ZipFile(tmp_path / "model", "w") as archive:
+        for member, data in members.items():
+            archive.writestr(member, data)
+    with pytest.raises(ValueError, match="damaged"):
+        load(tmp_path / "model")

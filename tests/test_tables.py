@@ -101,7 +101,8 @@ def test_dates_are_days_however_they_are_stored(storage):
     y = np.sin(np.arange(30) / 4)
     fit = loclm({"day": DATES[storage]}, y, tau=dt.timedelta(days=3))
     assert_close(fit.x[:, 0], 18706 + np.arange(30), 0)
-    assert_close(fit.predict(dt.date(2021, 3, 25)), loclm(range(30), y, tau=3).predict(5))
+    day = dt.datetime(2021, 3, 25, tzinfo=dt.UTC) if storage == "zoned" else dt.date(2021, 3, 25)
+    assert_close(fit.predict(day), loclm(range(30), y, tau=3).predict(5))
 
 
 def test_durations_times_and_decimals_are_numeric():

@@ -11,6 +11,7 @@ from .._backend import Array, choose_backend
 from .._data.schema import Queries
 from .._inference import results
 from .._inference.state import FitState
+from .._messages import UserValueError
 from . import store
 from .summary import Summary, describe, summarise
 
@@ -119,9 +120,9 @@ class Fit:
         `kind` is "confidence" or "prediction". The bias of the smoother is not allowed for.
         """
         if kind not in ("confidence", "prediction"):
-            raise ValueError(f"kind must be 'confidence' or 'prediction', not {kind!r}.")
+            raise UserValueError(f"kind must be 'confidence' or 'prediction', not {kind!r}.")
         if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+            raise UserValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
         found = results.intervals(self._state, self._encode(newdata), level, kind)
         return Interval(*map(self._shaped, found))
 

@@ -12,6 +12,7 @@ from .._inference.criteria import CRITERIA
 from .._inference.search import BandwidthSearch
 from .._inference.settings import Settings, each_value, radius_rule
 from .._inference.state import FitState
+from .._messages import UserTypeError, UserValueError
 from .fit import Fit
 
 
@@ -127,7 +128,7 @@ def tune(
     The other options are those of `loclm`.
     """
     if criterion not in CRITERIA:
-        raise ValueError(f"criterion must be 'loo', 'gcv' or 'aicc', not {criterion!r}.")
+        raise UserValueError(f"criterion must be 'loo', 'gcv' or 'aicc', not {criterion!r}.")
     given = any(value is not None for value in (span, neighbors, tau))
     rule, values = radius_rule(span, neighbors, tau) if given else ("span", "auto")
     training, settings = prepare(x, y, **{rule: "auto"}, **options)
@@ -178,11 +179,13 @@ def _tuned(
 def _listed(values: Any, settings: Settings) -> list[Any]:
     """Return the values to compare, checked, as plain numbers or durations."""
     if isinstance(values, str | Mapping) or not np.iterable(values) or not (values := list(values)):
-        raise TypeError(f"{settings.rule} must be a list of values or 'auto', not {values!r}.")
+        raise UserTypeError(f"{settings.rule} must be a list of values or 'auto', not {values!r}.")
     for value in values:
         replace(settings, bandwidth=value)  # checks it
         if isinstance(value, str | Mapping | list):
-            raise TypeError(f"Each {settings.rule} to compare must be one number, not {value!r}.")
+            raise UserTypeError(
+                f"Each {settings.rule} to compare must be one number, not {value!r}."
+            )
     return [
         v.item() if hasattr(v, "item") and not isinstance(v, np.timedelta64) else v for v in values
     ]

@@ -1,5 +1,6 @@
 """Pictures of a fit and of a tuning run."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,7 @@ from .._data.variables import Variable
 from .._inference import results
 from .._inference.settings import Settings
 from .._inference.state import FitState
-from .._messages import listing, quiet
+from .._messages import UserImportError, UserValueError, listing, quiet
 
 _MOST_POINTS, _MOST_CURVES = 5000, 10
 _CRITERIA = {"loo": "leave-one-out RMSE", "gcv": "GCV", "aicc": "AICc"}
@@ -21,7 +22,7 @@ def plot_fit(state: FitState, ax: Any, level: float | None, response: int | str)
     """Choose the picture that suits the regressors, and draw it."""
     names, variables = state.training.responses, state.training.schema.variables
     if response not in (*names, *range(len(names))):
-        raise ValueError(
+        raise UserValueError(
             f"response must be one of {listing(names)} or its position, not {response!r}."
         )
     picture = _Picture(state, names.index(response) if isinstance(response, str) else response)
@@ -71,7 +72,7 @@ class _Picture:
         y, self.y_name = to_numpy(training.y)[response], training.responses[response]
         self.rows = np.flatnonzero(~np.isnan(y))
         if not self.rows.size:
-            raise ValueError(f"The response {self.y_name!r} has no values to plot.")
+            raise UserValueError(f"The response {self.y_name!r} has no values to plot.")
         self.design, self.y = to_numpy(training.x)[:, self.rows], y[self.rows]
         self.labelled = [variable for variable in self.schema.inputs if variable.levels]
         self.shown = np.random.default_rng(0).permutation(self.y.size)[:_MOST_POINTS]
@@ -92,11 +93,11 @@ class _Picture:
         x, (series, curve), lines, labels = self._column(variable)[0], self.series, [], []
         for index, codes in enumerate(series):
             own, shown = x[curve == index], self.shown[curve[self.shown] == index]
-            grid = _native(variable, np.linspace(own.min(), own.max(), 200))
+            grid = np.linspace(own.min(), own.max(), 200)
             names = {v.key: v.levels[code] for v, code in zip(self.labelled, codes, strict=True)}
             new = {variable.key: grid} | {key: [name] * grid.size for key, name in names.items()}
             color, place = f"C{index}", _drawn(variable, grid)
-            dots = _drawn(variable, _native(variable, x[shown]))
+            dots = _drawn(variable, x[shown])
             ax.scatter(
                 dots, self.y[shown], color=color if names else "0.45", alpha=0.6, **self.dots
             )
@@ -110,21 +111,21 @@ class _Picture:
         if self.labelled:
             title = ", ".join(_text(self.schema.label(v)) for v in self.labelled)
             ax.legend(lines, labels, title=title, frameon=False)
-        ax.set(xlabel=self._label(variable), ylabel=_text(self.y_name))
+        self._name_axis(ax.xaxis, variable)
+        ax.set(ylabel=_text(self.y_name))
 
     def contours(self, ax: Any, *variables: Variable) -> None:
         columns = [self._column(variable)[0] for variable in variables]
         mesh = np.meshgrid(*(np.linspace(column.min(), column.max(), 60) for column in columns))
-        grids = {v: _native(v, grid.ravel()) for v, grid in zip(variables, mesh, strict=True)}
+        grids = {v: grid.ravel() for v, grid in zip(variables, mesh, strict=True)}
         heights = self._predict({v.key: grid for v, grid in grids.items()})
         places = [_drawn(v, grid).reshape(60, 60) for v, grid in grids.items()]
         filled = ax.contourf(*places, heights.reshape(60, 60), levels=14)
-        dots = [
-            _drawn(v, _native(v, c[self.shown])) for v, c in zip(variables, columns, strict=True)
-        ]
+        dots = [_drawn(v, c[self.shown]) for v, c in zip(variables, columns, strict=True)]
         ax.scatter(*dots, color="black", alpha=0.5, **self.dots)
         ax.figure.colorbar(filled, ax=ax, label=_text(self.y_name))
-        ax.set(xlabel=self._label(variables[0]), ylabel=self._label(variables[1]))
+        self._name_axis(ax.xaxis, variables[0])
+        self._name_axis(ax.yaxis, variables[1])
 
     def diagnostics(self, axes: list[Any]) -> None:
         fitted, usable = (
@@ -150,33 +151,36 @@ class _Picture:
         return to_numpy(result[self.response, :])
 
     def _queries(self, new: dict[Any, Any]) -> Queries:
-        ordered = sorted(self.schema.inputs, key=lambda variable: variable.position)
-        return self.schema.encode({variable.key: new[variable.key] for variable in ordered})
+        """Take labels, and numbers as they are in the design."""
+        plain = (
+            v if v.levels else replace(v, kind="number", origin=0) for v in self.schema.variables
+        )
+        schema = replace(self.schema, variables=tuple(plain))
+        ordered = sorted(schema.inputs, key=lambda variable: variable.position)
+        return schema.encode({variable.key: new[variable.key] for variable in ordered})
 
     def _predict(self, new: dict[Any, Any]) -> np.ndarray:
         return self._own(results.predictions(self.state, self._queries(new)))
 
-    def _label(self, variable: Variable) -> str:
+    def _name_axis(self, axis: Any, variable: Variable) -> None:
         units = {"duration": " (days)", "time": " (hours)"}.get(variable.kind, "")
-        return _text(self.schema.label(variable)) + units
+        if variable.kind == "date" and variable.zone:
+            import pandas as pd
+            from matplotlib import dates
+
+            zone = pd.Timestamp(0, tz=variable.zone).tz
+            axis.set_major_locator(dates.AutoDateLocator(zone))
+            axis.set_major_formatter(dates.AutoDateFormatter(axis.get_major_locator(), zone))
+            units = f" ({zone})"
+        axis.set_label_text(_text(self.schema.label(variable)) + units)
 
 
-def _native(variable: Variable, days: np.ndarray) -> np.ndarray:
-    """Return numbers as the kind of value that the user's column held."""
-    if variable.kind == "number":
-        return days
-    spans = np.round(days * 86_400e6).astype("timedelta64[us]")
-    if variable.kind == "duration":
-        return spans
-    instants = np.datetime64(0, "us") + spans
-    return instants if variable.kind == "date" else np.array([t.time() for t in instants.tolist()])
-
-
-def _drawn(variable: Variable, values: np.ndarray) -> np.ndarray:
-    """Return native values in a form that matplotlib can place."""
-    if variable.kind == "time":
-        return np.array([t.hour + t.minute / 60 + t.second / 3600 for t in values])
-    return values / np.timedelta64(1, "D") if variable.kind == "duration" else values
+def _drawn(variable: Variable, design: np.ndarray) -> np.ndarray:
+    """Return a column of the design in the user's terms, as matplotlib can place them."""
+    if variable.kind != "date":
+        return (design + variable.offset) * (24 if variable.kind == "time" else 1)
+    spans = np.round(design * 86_400e6).astype("timedelta64[us]")
+    return np.datetime64(variable.origin // 1000, "us") + spans
 
 
 def _text(label: object) -> str:
@@ -190,6 +194,6 @@ def _axes(given: Any, count: int) -> list[Any]:
     try:
         from matplotlib import pyplot
     except ImportError as error:
-        raise ImportError("Plots need matplotlib. Run: pip install matplotlib") from error
+        raise UserImportError("Plots need matplotlib. Run: pip install matplotlib") from error
     size = (6.4, 4.2) if count == 1 else (9.6, 4.2)
     return list(pyplot.subplots(1, count, figsize=size, layout="constrained", squeeze=False)[1][0])

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._data.columns import Numbers
+from .._data.numbers import Numbers
 from .._data.table import as_frame, as_table
-from .._messages import BadValue, listing
+from .._messages import BadValue, UserTypeError, UserValueError, listing
 
 
 def scale_df(x: Any, center: Any = True, scale: Any = True, *, return_params: bool = False) -> Any:
@@ -29,13 +29,14 @@ def scale_df(x: Any, center: Any = True, scale: Any = True, *, return_params: bo
 
     frame = as_frame(x, "x")
     if not isinstance(frame, nw.DataFrame):
-        raise TypeError(f"x must be a pandas, polars or pyarrow table, not {type(x).__name__}.")
-    table, numeric = as_table(x, "x"), {}
+        raise UserTypeError(f"x must be a pandas, polars or pyarrow table, not {type(x).__name__}.")
+    table, numeric, origins = as_table(x, "x"), {}, {}
     for position, name in enumerate(table.keys):
-        dtype = table.columns[position].dtype
+        dtype = frame.get_column(name).dtype  # type: ignore[arg-type]
         column = table.read(position) if dtype.is_numeric() or dtype == nw.Object else None
         if isinstance(column, Numbers) and column.unit == "number":
-            numeric[name] = values = np.asarray(column.values, np.float64)
+            origins[name] = column.origin() if center is True else 0
+            numeric[name] = values = np.asarray(column.since(origins[name]), np.float64)
             if np.isinf(values).any():
                 raise BadValue("x", name, int(np.argmax(np.isinf(values))), "is infinite.")
     present = {name: values[~np.isnan(values)] for name, values in numeric.items()}
@@ -54,7 +55,7 @@ def scale_df(x: Any, center: Any = True, scale: Any = True, *, return_params: bo
             for name, norm in norms.items()
         }
     elif 0 in scales.values():
-        raise ValueError(f"scale is 0 for {listing(n for n, s in scales.items() if not s)}.")
+        raise UserValueError(f"scale is 0 for {listing(n for n, s in scales.items() if not s)}.")
 
     def scaled(name: Hashable) -> Any:
         values = (numeric[name] - centers.get(name, 0.0)) / scales.get(name, 1.0)
@@ -62,6 +63,7 @@ def scale_df(x: Any, center: Any = True, scale: Any = True, *, return_params: bo
         return series.fill_nan(None) if frame.get_column(name).null_count() else series  # type: ignore[arg-type]
 
     result = frame.with_columns(*map(scaled, numeric if centers or scales else ())).to_native()
+    centers |= {name: value + origins[name] for name, value in centers.items()}
     if frame.implementation.is_pandas_like():
         used = {"scaled:center": centers, "scaled:scale": scales}
         kept = {key: value for key, value in x.attrs.items() if key not in used}
@@ -78,14 +80,14 @@ def _chosen(
         return None if value else {}
     if hasattr(value, "keys"):
         if set(value.keys()) != set(numeric):
-            raise ValueError(
+            raise UserValueError(
                 f"{option} names {listing(value.keys(), 100)}, "
                 f"but the numeric columns are {listing(numeric, 100)}."
             )
         return {name: float(value[name]) for name in numeric}
     values = np.atleast_1d(np.asarray(value, np.float64))
     if values.shape != (len(numeric),):
-        raise ValueError(
+        raise UserValueError(
             f"{option} has {values.size} values for the numeric columns {listing(numeric, 100)}."
         )
     return dict(zip(numeric, values.tolist(), strict=True))

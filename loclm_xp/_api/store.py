@@ -6,8 +6,8 @@ docs/saving.md describes the format. Every later release must open the files of 
 import io
 import json
 import os
-import zipfile
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
@@ -21,23 +21,19 @@ from .._data.variables import Variable
 from .._inference.settings import Settings, is_duration, tau_by_variable
 from .._inference.state import FitState, Interpolation
 from .._inference.surface import Surface
+from .._messages import UserTypeError, UserValueError
+from .archive import Damaged, read_archive
 
 FORMAT = 2
 _SAVED_SETTINGS = ("rule", "kernel", "degree", "robust", "unseen", "scale", "tol", "dtype")
 
 
 def save(state: FitState, path: str | os.PathLike[str]) -> None:
-    with replacing(path) as draft, draft.open("wb") as file:
-        _write(state, file)
+    with replacing(path) as file:
+        file.write(to_bytes(state))  # in one piece: a zip writer seeks, which appending undoes
 
 
 def to_bytes(state: FitState) -> bytes:
-    buffer = io.BytesIO()
-    _write(state, buffer)
-    return buffer.getvalue()
-
-
-def _write(state: FitState, file: IO[bytes]) -> None:
     training, settings, schema = state.training, state.settings, state.training.schema
     arrays = {
         "x": training.x,
@@ -69,7 +65,9 @@ def _write(state: FitState, file: IO[bytes]) -> None:
         "surfaces": [each[1:] for each in state.interpolations],
     }
     text = np.frombuffer(json.dumps(header, default=_plain).encode(), np.uint8)
-    np.savez(file, header=text, **host)  # type: ignore[arg-type]
+    buffer = io.BytesIO()
+    np.savez(buffer, header=text, **host)  # type: ignore[arg-type]
+    return buffer.getvalue()
 
 
 def _saved_bandwidth(settings: Settings, schema: Schema) -> Any:
@@ -88,15 +86,45 @@ def _number(value: Any) -> float:
 def _plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
-    raise TypeError(f"A model with the column name {value!r} cannot be saved. Use text for names.")
+    raise UserTypeError(
+        f"A model with the column name {value!r} cannot be saved. Use text for names."
+    )
 
 
 def read(file: IO[bytes], name: str, backend: Backend, engine: str, progress: bool) -> FitState:
-    header, arrays = _contents(file, name)
+    try:
+        training, settings, robustness, interpolations = _parts(*_contents(file, name))
+    except Damaged as error:
+        raise UserValueError(f"{name} is truncated or damaged ({error}). Save it again.") from error
+    settings = replace(settings, engine=engine, progress=progress)
+    return FitState.restored(training, settings, robustness, interpolations, backend)
+
+
+def _contents(file: IO[bytes], name: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    arrays = read_archive(file)
+    try:
+        header = json.loads(arrays.pop("header").tobytes())
+        number = int(header["loclm_xp"])
+    except (KeyError, TypeError, ValueError):  # its checksum held, so it was written like this
+        raise UserValueError(
+            f"{name} is not a loclm_xp model. Models are written by Fit.save."
+        ) from None
+    if number > FORMAT:
+        raise UserValueError(
+            f"{name} has model format {number}, but this release reads up to {FORMAT}. "
+            "Upgrade loclm_xp."
+        )
+    return header, arrays
+
+
+def _parts(
+    header: dict[str, Any], arrays: dict[str, np.ndarray]
+) -> tuple[Training, Settings, np.ndarray | None, list[Interpolation]]:
     try:
         if header["loclm_xp"] == 1:
             _upgrade_format_1(header, arrays)
-        arrays = {member: arrays[member] for member in header["members"]}
+        if odd := set(header["members"]) ^ set(arrays):
+            raise Damaged(f"its members and its list of them differ in {min(odd)}")
         saved = header["schema"]
         variables, constant, by = (
             tuple(map(_variable, saved[key])) for key in ("variables", "constant", "by")
@@ -113,20 +141,36 @@ def read(file: IO[bytes], name: str, backend: Backend, engine: str, progress: bo
             tuple(header["y_shape"]),
             header["is_float32"],
         )
-        size, options = header["size"], header["settings"]
+        size = header["size"]
         size = {_key(key): tau for key, tau in size} if isinstance(size, list) else size
+        settings = Settings(bandwidth=size, **header["settings"])
         interpolations = [
             Interpolation(Surface.from_arrays(arrays, f"surface{index}_"), *entry)
             for index, entry in enumerate(header["surfaces"])
         ]
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"{name} is a damaged model: {error!r}. Save it again.") from error
-    settings = Settings(bandwidth=size, engine=engine, progress=progress, **options)
-    return FitState.restored(training, settings, arrays.get("robustness"), interpolations, backend)
+        _check_shapes(training, settings, arrays)
+    except (LookupError, TypeError, ValueError) as error:
+        raise Damaged(repr(error)) from error
+    return training, settings, arrays.get("robustness"), interpolations
+
+
+def _check_shapes(training: Training, settings: Settings, arrays: dict[str, np.ndarray]) -> None:
+    rows, responses = training.rows, len(training.responses)
+    shapes: dict[str, tuple[int, ...]] = dict.fromkeys(("weights", "groups"), (rows,))
+    shapes = {name: shape for name, shape in shapes.items() if name in arrays}
+    shapes |= {"x": (len(training.schema.owners), rows), "y": (responses, rows)}
+    shapes |= {"robustness": (responses, rows)} if settings.robust else {}
+    wrong = [name for name, shape in shapes.items() if arrays[name].shape != shape]
+    wrong += ["usable"] if "usable" in arrays and arrays["usable"].sum() != rows else []
+    if wrong:
+        raise Damaged(f"its member {wrong[0]} does not fit the others")
 
 
 def _upgrade_format_1(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-    """It had no groups, at most one axis of responses, and one surface for all of them."""
+    """It had no groups, at most one axis of responses, and one surface for all of them.
+
+    Its variables take the defaults: an origin of 0, and no record of a zone.
+    """
     responses, rows = arrays["y"].shape
     header["schema"]["by"], arrays["combinations"] = [], np.empty((0, 1), np.intp)
     header["y_shape"] = [] if header["y_is_vector"] else [responses]
@@ -134,31 +178,6 @@ def _upgrade_format_1(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> 
     for name in [name for name in arrays if name.startswith("surface_")]:
         arrays[name.replace("surface", "surface0")] = arrays.pop(name)
     header["members"] = list(arrays)
-
-
-def _contents(file: IO[bytes], name: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    foreign = ValueError(f"{name} is not a loclm_xp model. Models are written by Fit.save.")
-    if file.read(2) != b"PK":
-        raise foreign
-    file.seek(0)
-    try:
-        with np.load(file, allow_pickle=False) as archive:
-            if "header" not in archive:
-                raise foreign
-            header = json.loads(archive["header"].tobytes())
-            if not isinstance(header, dict) or not isinstance(header.get("loclm_xp"), int):
-                raise foreign
-            arrays = dict(archive) if header["loclm_xp"] <= FORMAT else {}
-    except (zipfile.BadZipFile, EOFError, OSError, ValueError, NotImplementedError) as error:
-        if error is foreign:
-            raise
-        raise ValueError(f"{name} is truncated or damaged ({error}). Save it again.") from error
-    if header["loclm_xp"] > FORMAT:
-        raise ValueError(
-            f"{name} has model format {header['loclm_xp']}, but this release reads up to "
-            f"{FORMAT}. Upgrade loclm_xp."
-        )
-    return header, arrays
 
 
 def _variable(fields: Mapping[str, Any]) -> Variable:

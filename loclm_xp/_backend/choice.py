@@ -9,6 +9,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
+from .._messages import UserImportError, UserRuntimeError, UserValueError, option
 from .arrays import (
     Array,
     Namespace,
@@ -104,15 +105,17 @@ def choose_backend(name: str | None, device: Any, current: Backend | None = None
     if name == current.name and (device is None or str(device) == current.device_name):
         return current
     if name not in _INSTALL:
-        raise ValueError(f"backend must be 'numpy', 'torch' or 'cupy', not {name!r}.")
+        raise UserValueError(f"backend must be 'numpy', 'torch' or 'cupy', not {name!r}.")
     if find_spec(name) is None:
-        raise ImportError(f"backend={name!r} is not installed. Run: pip install {_INSTALL[name]}")
+        raise UserImportError(
+            f"{option('backend', name)} is not installed. Run: pip install {_INSTALL[name]}"
+        )
     if device is None and name != "numpy" and current.device_name.startswith("cuda"):
         device = current.device_name
     if name == "numpy":
         if device is not None and str(device) != "cpu":
-            raise ValueError(
-                f"backend='numpy' has no device {device!r}. Use backend='torch' or 'cupy'."
+            raise UserValueError(
+                f"NumPy has no device {device!r}. Use {option('backend', 'torch')} or 'cupy'."
             )
         return _HOST
     if name == "torch":
@@ -136,7 +139,9 @@ def _library_for(device: str, current: str) -> str:
             return choose_backend(name, device).name
         except (ImportError, RuntimeError) as error:
             reasons.append(str(error))
-    raise RuntimeError(f"device={device!r} needs PyTorch or CuPy and a GPU. " + " ".join(reasons))
+    raise UserRuntimeError(
+        f"{option('device', device)} needs PyTorch or CuPy and a GPU. " + " ".join(reasons)
+    )
 
 
 def _torch_backend(device: Any) -> Backend:
@@ -146,9 +151,9 @@ def _torch_backend(device: Any) -> Backend:
         return backend_of(torch.empty(0, device="cpu" if device is None else device))
     except (AssertionError, RuntimeError, ImportError) as error:
         cause = str(error).splitlines()[0].rstrip(".")
-        raise RuntimeError(
-            f"PyTorch cannot use device={device!r}: {cause}. "
-            "Install a PyTorch build for that device, or pass device='cpu'."
+        raise UserRuntimeError(
+            f"PyTorch cannot use {option('device', device)}: {cause}. "
+            f"Install a PyTorch build for that device, or pass {option('device', 'cpu')}."
         ) from error
 
 
@@ -157,11 +162,12 @@ def _cupy_backend(device: Any) -> Backend:
 
     kind, _, number = str("cuda" if device is None else device).partition(":")
     if kind != "cuda":
-        raise ValueError(f"backend='cupy' runs on 'cuda' or 'cuda:N', not on {device!r}.")
+        raise UserValueError(f"CuPy runs on 'cuda' or 'cuda:N', not on {device!r}.")
     try:
         with cupy.cuda.Device(int(number) if number else None):
             return backend_of(cupy.empty(1))
     except RuntimeError as error:
-        raise RuntimeError(
-            f"CuPy cannot use the GPU: {error}. Install an NVIDIA driver, or use backend='numpy'."
+        raise UserRuntimeError(
+            f"CuPy cannot use the GPU: {error}. "
+            f"Install an NVIDIA driver, or use {option('backend', 'numpy')}."
         ) from error

@@ -2,44 +2,31 @@
 
 import datetime as dt
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import replace
 from decimal import Decimal
+from enum import Enum
 from numbers import Real
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._backend import Array, is_array, is_numpy, namespace, to_numpy
-
-Label: TypeAlias = str | bool | int | float
-# Dates, times and durations are numbers of days, but they do not mix with other numbers.
-Unit: TypeAlias = Literal["number", "date", "time", "duration"]
-
-MISSING, UNSEEN = -1, -2  # in place of the code of a level
-_DAY = np.timedelta64(1, "D")
-
-
-@dataclass(frozen=True)
-class Numbers:
-    values: Array  # (n,) of any library, NaN where missing
-    unit: Unit = "number"
-
-
-@dataclass(frozen=True)
-class Labels:
-    codes: np.ndarray  # (n,) positions in `labels`, or MISSING
-    labels: list[Label]  # in the order that levels take
-    is_text: bool = False  # as opposed to declared categories or booleans
-
+from .._backend import is_array, is_numpy, namespace, to_numpy
+from .._messages import UserTypeError
+from .labels import MISSING, Labels, as_labels, recode
+from .numbers import LARGE, Numbers
 
 Column: TypeAlias = Numbers | Labels
 
 
 def read_column(raw: Any, name: Hashable) -> Column:
-    """Read a 1-D array or a narwhals Series."""
-    if not is_array(raw):
-        return _read_series(raw, name)
-    if not is_numpy(raw) and namespace(raw).isdtype(raw.dtype, ("integral", "real floating")):
+    """Read a 1-D array, a pandas Series or a narwhals Series."""
+    if hasattr(type(raw), "iloc"):
+        return _read_pandas(raw, name)
+    return _read_array(raw, name) if is_array(raw) else _read_narwhals(raw, name)
+
+
+def _read_array(raw: Any, name: Hashable) -> Column:
+    if not is_numpy(raw) and namespace(raw).isdtype(raw.dtype, "real floating"):
         return Numbers(raw)
     if isinstance(raw, np.ma.MaskedArray):
         filler = np.array("NaT", raw.dtype) if raw.dtype.kind in "mM" else None
@@ -51,105 +38,103 @@ def read_column(raw: Any, name: Hashable) -> Column:
         case "b":
             return Labels(values.astype(np.intp), [False, True])
         case "M":
-            return Numbers((values - np.datetime64(0, "D")) / _DAY, "date")
+            return Numbers.of_times(values, "date", "")
+        case "m" if np.datetime_data(values.dtype)[0] in ("M", "Y"):
+            raise UserTypeError(
+                f"Column {name!r} holds months or years, which have no fixed length. "
+                "Convert it to numbers."
+            )
         case "m":
-            return Numbers(values / _DAY, "duration")
+            return Numbers.of_times(values, "duration", None)
         case "c":
-            raise TypeError(f"Column {name!r} is complex. Pass its two parts as two columns.")
+            raise UserTypeError(f"Column {name!r} is complex. Pass its two parts as two columns.")
     return _read_objects(values.astype(object), name)
 
 
-def read_labels(raw: Any, name: Hashable) -> Labels:
-    """Read a column as a factor, whatever it holds."""
-    if not is_array(raw) and raw.dtype.is_integer():  # as floats, long codes would merge
-        found = _as_labels(Numbers(raw.fill_null(0).to_numpy()))
-        return Labels(np.where(raw.is_null().to_numpy(), MISSING, found.codes), found.labels)
-    return _as_labels(read_column(raw, name))
-
-
-def _as_labels(column: Column) -> Labels:
-    if isinstance(column, Labels):
-        return column
+def _read_pandas(series: Any, name: Hashable) -> Column:
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype):
+        return _read_array(series.values, name)
     import pandas as pd
 
-    values = to_numpy(column.values)
-    # Rows that come group by group are read once for each run.
-    starts = np.flatnonzero(np.r_[True, values[1:] != values[:-1]][: values.size])
-    codes, distinct = pd.factorize(values[starts].astype(values.dtype.newbyteorder("=")), sort=True)
-    codes = (
-        codes.repeat(np.diff(starts, append=values.size)) if starts.size < values.size else codes
-    )
-    if distinct.dtype.kind in "iu":
-        return Labels(codes, distinct.tolist())
-    return Labels(codes, [_number_label(value, column.unit) for value in distinct.tolist()])
+    if isinstance(dtype, pd.CategoricalDtype):
+        categories = _read_pandas(pd.Series(dtype.categories), name)
+        return _declared(series.cat.codes.to_numpy(), categories)
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        zone = _zone_name(pd.Timestamp(0, tz=dtype.tz))
+        return Numbers.of_times(series.dt.tz_convert(None).to_numpy(), "date", zone)
+    if isinstance(dtype, pd.PeriodDtype | pd.IntervalDtype) or not hasattr(
+        series.array, "__arrow_array__"
+    ):
+        return _read_array(series.to_numpy(), name)
+    import pyarrow as pa
+
+    return _read_arrow(pa.array(series), name)
 
 
-def _number_label(value: float, unit: Unit) -> Label:
-    if unit == "number":
-        return int(value) if float(value).is_integer() else value
-    span = dt.timedelta(milliseconds=round(value * 86_400_000))
-    if unit == "date":
-        return str(dt.datetime(1970, 1, 1) + span).removesuffix(" 00:00:00")
-    return str(span)
-
-
-def _read_series(series: Any, name: Hashable) -> Column:
+def _read_narwhals(series: Any, name: Hashable) -> Column:
     import narwhals.stable.v2 as nw
 
     dtype = series.dtype
-    if dtype.is_nested():
-        raise TypeError(f"Column {name!r} holds nested values. Give each its own column.")
-    if dtype not in (nw.Categorical, nw.Enum, nw.String):
-        return read_column(series.to_numpy(), name)
-    # Such a column's own library finds its distinct values without making an object of each row.
-    native = series.to_native()
-    if series.implementation.is_pandas() and (dtype != nw.String or native.dtype == object):
-        found = _read_objects(native, name)
-    else:
-        import pyarrow as pa
-
-        plain = series.to_arrow()
-        plain = plain.combine_chunks() if isinstance(plain, pa.ChunkedArray) else plain
-        plain = plain.dictionary_decode() if isinstance(plain, pa.DictionaryArray) else plain
-        encoded = plain.dictionary_encode()
-        distinct = encoded.dictionary.to_numpy(zero_copy_only=False)
-        found = _read_distinct(encoded.indices.fill_null(MISSING).to_numpy(), distinct)
-    if dtype == nw.String:
-        return found
-    found = _as_labels(found)
-    if series.dtype == nw.Categorical and series.implementation.is_polars():
-        return Labels(found.codes, found.labels)  # unlike its Enum, it has no order of its own
-    if series.dtype == nw.Enum:
-        declared = np.fromiter(series.dtype.categories, object)
-    else:
-        declared = series.cat.get_categories().to_numpy()
-    order = _as_labels(read_column(declared, name))
-    labels = [order.labels[code] for code in dict.fromkeys(order.codes.tolist()) if code >= 0]
-    return Labels(recode(found, labels), labels)
+    if dtype in (nw.Object, nw.Int128, nw.UInt128):  # which Arrow has no type for
+        return _read_objects(np.fromiter(series.to_list(), object), name)
+    if dtype == nw.Categorical and series.implementation.is_polars():
+        # Unlike its Enum, it has no order of its own.
+        return replace(as_labels(_read_narwhals(series.cast(nw.String), name)), is_text=False)
+    return _read_arrow(series.to_arrow(), name)
 
 
-def recode(column: Labels, levels: list[Label] | tuple[Label, ...]) -> np.ndarray:
-    """Return each row's position among `levels`, or else MISSING or UNSEEN."""
-    # A level is also known by its text: 1 is "1" in a column that mixes numbers with words.
-    position: dict[Label, int] = {str(level): code for code, level in enumerate(levels)}
-    position |= {level: code for code, level in enumerate(levels)}
-    codes = [position.get(label, position.get(str(label), UNSEEN)) for label in column.labels]
-    return np.array([*codes, MISSING])[column.codes]
+def _read_arrow(array: Any, name: Hashable) -> Column:
+    import pyarrow as pa
+
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    kind, types = array.type, pa.types
+
+    def host(values: Any) -> np.ndarray:
+        return np.asarray(values.to_numpy(zero_copy_only=False))
+
+    if types.is_dictionary(kind):
+        codes = array.indices.cast(pa.int64()).fill_null(MISSING)
+        return _declared(host(codes), _read_arrow(array.dictionary, name))
+    if types.is_nested(kind):
+        raise UserTypeError(f"Column {name!r} holds nested values. Give each its own column.")
+    if types.is_integer(kind) and array.null_count:
+        return Numbers(host(array.fill_null(0)), missing=host(array.is_null()))
+    if types.is_timestamp(kind):
+        return Numbers.of_times(host(array), "date", kind.tz or "")
+    if types.is_time(kind):
+        spans = array.cast(pa.time64("ns")).view(pa.duration("ns"))
+        return Numbers.of_times(host(spans), "time", "")
+    if kind in (pa.string(), pa.large_string(), pa.string_view()):
+        # Arrow finds the distinct values without making an object of each row.
+        encoded = array.cast(pa.large_string()).dictionary_encode()
+        codes = host(encoded.indices.fill_null(MISSING))
+        return _read_distinct(codes, host(encoded.dictionary), name)
+    if isinstance(kind, pa.BaseExtensionType):  # its storage may look like something that it is not
+        return _read_array(array.to_pandas().to_numpy(), name)
+    return _read_array(host(array), name)
 
 
-def _read_objects(values: Any, name: Hashable) -> Column:
+def _declared(codes: np.ndarray, categories: Column) -> Labels:
+    """Return a categorical column, with its levels in the order of its categories."""
+    found = as_labels(categories)
+    order = [found.labels[code] for code in dict.fromkeys(found.codes.tolist()) if code >= 0]
+    return Labels(np.append(recode(found, order), MISSING)[codes], order, zone=found.zone)
+
+
+def _read_objects(values: np.ndarray, name: Hashable) -> Column:
     import pandas as pd
 
     try:
         codes, distinct = pd.factorize(values)
     except TypeError as error:
-        raise TypeError(
+        raise UserTypeError(
             f"Column {name!r} holds nested values ({error}). Give each its own column."
         ) from None
-    return _read_distinct(codes, np.asarray(distinct, object))
+    return _read_distinct(codes, np.asarray(distinct, object), name)
 
 
-def _read_distinct(codes: np.ndarray, distinct: np.ndarray) -> Column:
+def _read_distinct(codes: np.ndarray, distinct: np.ndarray, name: Hashable) -> Column:
     """Read a column from its distinct values, and each row's position among them or MISSING."""
     import pandas as pd
 
@@ -158,23 +143,42 @@ def _read_distinct(codes: np.ndarray, distinct: np.ndarray) -> Column:
     def all_are(*classes: type) -> bool:
         return all(issubclass(kind, classes) for kind in kinds)
 
-    def numbers(days: Any, unit: Unit) -> Numbers:
-        return Numbers(np.append(np.asarray(days, np.float64), np.nan)[codes], unit)
+    def spread(found: Numbers) -> Numbers:
+        if found.is_exact:
+            return replace(found, values=found.values[codes], missing=codes < 0)
+        return Numbers(np.append(found.values, np.nan)[codes])
 
     is_boolean = bool(kinds) and all_are(bool, np.bool_)
     if all_are(dt.timedelta, np.timedelta64) and kinds:
-        return numbers(pd.to_timedelta(distinct).to_numpy() / _DAY, "duration")
+        return spread(Numbers.of_times(pd.to_timedelta(distinct).to_numpy(), "duration", None))
     if all_are(Real, Decimal) and not is_boolean:
-        return numbers(distinct, "number")
+        floats = distinct.astype(np.float64)
+        is_large = LARGE <= abs(floats).max(initial=0) < np.inf
+        if is_large and not all_are(float) and all(value == int(value) for value in distinct):
+            return spread(Numbers(np.array([*map(int, distinct)], object)))
+        return spread(Numbers(floats))
     if all_are(dt.date, np.datetime64, pd.Period):
         stamps = [value.start_time if isinstance(value, pd.Period) else value for value in distinct]
         instants = pd.to_datetime(stamps, utc=True).tz_localize(None).to_numpy()
-        return numbers((instants - np.datetime64(0, "D")) / _DAY, "date")
+        if len({getattr(stamp, "tzinfo", None) is None for stamp in stamps}) > 1:
+            raise UserTypeError(f"Column {name!r} has times with a zone and without. Give all one.")
+        return spread(Numbers.of_times(instants, "date", _zone_name(stamps[0])))
     if all_are(dt.time):
-        since = [
-            dt.datetime.combine(dt.date.min, time, None) - dt.datetime.min for time in distinct
-        ]
-        return numbers([span / dt.timedelta(1) for span in since], "time")
+        zone, *others = {_zone_name(time) for time in distinct}
+        if others:
+            raise UserTypeError(f"Column {name!r} has times of day in several zones. Give all one.")
+        since = [dt.datetime.combine(dt.date.min, t, None) - dt.datetime.min for t in distinct]
+        return spread(Numbers.of_times(np.array(since, "m8[us]"), "time", zone))
+    known = (str, bytes, Enum, Real, Decimal, np.bool_, dt.date, dt.time, dt.timedelta, pd.Interval)
+    unknown = [f"{k.__module__}.{k.__qualname__}" for k in kinds if not issubclass(k, known)]
     labels: list[Any] = [bool(value) if is_boolean else str(value) for value in distinct]
     found, ordered = Labels(codes, labels), sorted(set(labels))
-    return Labels(recode(found, ordered), ordered, is_text=not is_boolean)
+    return Labels(recode(found, ordered), ordered, not is_boolean, min(unknown, default=None))
+
+
+def _zone_name(time: Any) -> str:
+    """Return the name of a time's zone, or else its offset such as +0100, or "" if it has none."""
+    zone = getattr(time, "tzinfo", None)
+    if zone is None:
+        return ""
+    return getattr(zone, "key", None) or getattr(zone, "zone", None) or time.strftime("%z")

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .columns import MISSING, UNSEEN, Labels, recode
+from .labels import MISSING, UNSEEN, Labels, recode
 from .variables import Variable
 
 

@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from .._backend import Array, Backend, compact, namespace
-from .._messages import counted, listing
-from .columns import Labels, Numbers
-from .limits import NUMBER
+from .._messages import UserTypeError, UserValueError, counted, listing
+from .labels import Labels
+from .numbers import Numbers
 from .table import Table, as_array, as_table
+from .text import NUMBER
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,9 @@ class Outcome:
         elif several:
             several = len(set(given)) == len(given) != x.rows and set(given) <= set(x.keys)
         if isinstance(given, int | np.integer) and x.names and given not in x.names:
-            raise TypeError(f"{option} must be its values or the name of a column, not {given!r}.")
+            raise UserTypeError(
+                f"{option} must be its values or the name of a column, not {given!r}."
+            )
         shape = None
         if several or isinstance(given, str | int | np.integer):
             positions = x.positions(given, option)
@@ -41,9 +44,11 @@ class Outcome:
             given, shape = _with_two_axes(given, option)
             table, positions = as_table(given, option), []
         if given is None or not table.columns:
-            raise ValueError(f"{option} is empty. Pass its values, or the name of its column in x.")
+            raise UserValueError(
+                f"{option} is empty. Pass its values, or the name of its column in x."
+            )
         if table.rows != x.rows:
-            raise ValueError(
+            raise UserValueError(
                 f"x has {counted(x.rows, 'row')} but {option} has {table.rows:,}. "
                 "They must have one row for each observation."
             )
@@ -65,7 +70,7 @@ class Outcome:
     def _numbers(self, position: int) -> Array:
         column = self.table.read(position)
         if isinstance(column, Numbers) and column.unit == "number":
-            return column.values
+            return column.since()
         if not isinstance(column, Labels):
             holds = f"{column.unit}s"
         elif all(isinstance(label, bool) for label in column.labels):
@@ -74,7 +79,7 @@ class Outcome:
             words = [label for label in column.labels if not NUMBER.fullmatch(str(label))]
             holds = f"text or categories ({listing(words or column.labels, 3)})"
         named = f" (column {self.table.keys[position]!r})" if self.table.names else ""
-        raise TypeError(
+        raise UserTypeError(
             f"{self.table.source}{named} must be numeric, but it holds {holds}. "
             "Convert it to numbers."
         )

@@ -18,13 +18,14 @@ from .._backend import (
     select,
     to_numpy,
 )
-from .._messages import BadValue, counted, listing
-from .columns import MISSING, Column, Numbers, recode
+from .._messages import BadValue, UserTypeError, UserValueError, counted, listing
+from .columns import Column
 from .groups import Grouping
+from .labels import MISSING, Labels, recode
+from .numbers import Numbers
 from .table import Table, as_table
+from .text import HOLDS, conversion
 from .variables import Variable
-
-_HOLDS = {"number": "numbers", "date": "dates", "time": "times of day", "duration": "durations"}
 
 
 class Values(NamedTuple):
@@ -83,6 +84,11 @@ class Schema:
         """The variable behind each design column."""
         return [variable for variable in self.variables for _ in range(variable.width)]
 
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """(d, 1): what was taken from each design column."""
+        return np.array([owner.offset for owner in self.owners]).reshape(-1, 1)
+
     def design(self, values: Values, rows: int, backend: Backend) -> Array:
         """Return the design (d, rows), which may be a view of the values."""
         xp, blocks = backend.xp, [*map(backend.move, values.numbers)]
@@ -110,13 +116,20 @@ class Schema:
         table = self._as_rows(as_table(newdata, "newdata"))
         table = table.only(self.match(table))
         numeric = [at for at, variable in enumerate(self.variables) if not variable.levels]
+
+        def labels(at: int) -> Labels:
+            column = table.read_as_factor(at)
+            _check_zone(self.inputs[at], column, table.keys[at])
+            return column
+
         codes = {
-            at: recode(table.read_as_factor(at), variable.levels)
+            at: recode(labels(at), variable.levels)
             for at, variable in enumerate(self.variables)
             if variable.levels
         }
         gaps = {at: own == MISSING for at, own in codes.items()}
-        if table.matrix is not None and all(self.variables[at].kind == "number" for at in numeric):
+        plain = (v.levels or (v.kind == "number" and not v.origin) for v in self.variables)
+        if table.matrix is not None and all(plain):
             blocks = {tuple(numeric): select(table.matrix, tuple(numeric))}
         else:
             blocks = {
@@ -127,7 +140,7 @@ class Schema:
             found = missing_values(block, [table.keys[at] for at in places], "newdata")
             gaps |= {} if found is None else dict(zip(places, found, strict=True))
         values = Values([*blocks.values()], codes)
-        by = map(table.read_as_factor, range(len(self.variables), len(table.columns)))
+        by = map(labels, range(len(self.variables), len(table.columns)))
         return Queries(values, gaps, self.grouping.of_rows(list(by), table.rows), table)
 
     def _is_one_labelled_row(self, newdata: Any) -> bool:
@@ -158,7 +171,7 @@ class Schema:
         if self.named and table.names is not None:
             lacking = [key for key in keys if key not in table.names]
             if lacking:
-                raise ValueError(
+                raise UserValueError(
                     f"newdata lacks the column {listing(lacking)}. "
                     f"It has {listing(table.names)}, and the fit needs {listing(keys)}."
                 )
@@ -168,7 +181,7 @@ class Schema:
         for layout in (regressors, sorted(used), list(range(self.given_columns))):
             if len(layout) == len(table.columns):
                 return [layout.index(position) for position in used]
-        raise ValueError(
+        raise UserValueError(
             f"newdata has {counted(len(table.columns), 'column')}, but the fit has "
             f"{len(regressors)}: {listing(map(self.label, self.inputs + self.constant))}. "
             "Pass one row for each query and one column for each regressor."
@@ -189,15 +202,39 @@ def missing_values(values: Array, keys: list[Hashable], source: str) -> np.ndarr
 
 
 def _numbers(variable: Variable, column: Column, key: Hashable) -> Array:
+    advice = "Convert it first"
     if isinstance(column, Numbers):
-        if column.unit == variable.kind or np.isnan(to_numpy(column.values)).all():
-            return column.values
-        holds = _HOLDS[column.unit]
+        values = column.since(variable.origin)
+        if column.unit == variable.kind:
+            _check_zone(variable, column, key)
+        if column.unit == variable.kind or np.isnan(to_numpy(values)).all():
+            return values
+        holds = HOLDS[column.unit]
     elif (column.codes < 0).all():
         return np.full(column.codes.size, np.nan)
+    elif column.unknown_type:
+        holds = f"objects of the type {column.unknown_type}"
     else:
-        holds = f"labels ({listing(column.labels, 3)})"
-    raise TypeError(
+        holds, advice = f"labels ({listing(column.labels, 3)})", conversion(variable.kind)
+    raise UserTypeError(
         f"Column {key!r} of newdata holds {holds}, but in the training data it held "
-        f"{_HOLDS[variable.kind]}. Convert it first."
+        f"{HOLDS[variable.kind]}. {advice}."
+    )
+
+
+def _check_zone(variable: Variable, column: Column, key: Hashable) -> None:
+    """Refuse times that cannot be placed among the training times without a guess."""
+    ours, theirs = variable.zone, column.zone
+    if ours is None or theirs is None or ours == theirs:
+        return
+    if ours and theirs and variable.kind != "time":  # instants compare across zones
+        return
+    gaps = column.codes < 0 if isinstance(column, Labels) else column.missing
+    if gaps is not None and gaps.all():
+        return
+    has, had = (f"the zone {zone}" if zone else "no zone" for zone in (theirs, ours))
+    raise UserTypeError(
+        f"Column {key!r} of newdata has times with {has}, but in the training data they had {had}. "
+        f"{'Give them that zone' if ours else 'Drop the zone'}, "
+        f"as with pandas' .dt.tz_localize({ours or None!r})."
     )

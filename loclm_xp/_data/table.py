@@ -1,7 +1,8 @@
 """Anything with rows, seen as a list of columns that are read only when needed."""
 
+import sys
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,18 +10,20 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, is_array, namespace, select
-from .._messages import listing
-from .columns import Column, Labels, read_column, read_labels
+from .._messages import UserTypeError, UserValueError, listing
+from .columns import Column, read_column
+from .labels import Labels, as_labels
 
 
 @dataclass(frozen=True)
 class Table:
     source: str  # what the user calls it: "x", "newdata"
     names: list[Hashable] | None
-    columns: list[Any]  # 1-D arrays and narwhals Series
+    columns: list[Any]  # 1-D arrays, and Series of pandas or of narwhals
     rows: int
     is_vector: bool = False  # it was given with one dimension
     matrix: Array | None = None  # (columns, rows): all of it, if it is an array of floats
+    index: Any = None  # pandas' labels of the rows
 
     @cached_property
     def keys(self) -> list[Hashable]:
@@ -31,7 +34,7 @@ class Table:
         return read_column(self.columns[position], self.keys[position])
 
     def read_as_factor(self, position: int) -> Labels:
-        return read_labels(self.columns[position], self.keys[position])
+        return as_labels(self.read(position))
 
     def only(self, positions: list[int]) -> "Table":
         """Return some columns, under the keys that they have here."""
@@ -42,12 +45,14 @@ class Table:
     def position(self, key: Hashable, option: str) -> int:
         """Return where the column is that an option names."""
         if isinstance(key, bool | np.bool_):
-            raise TypeError(f"{option} takes the names or positions of columns, not True or False.")
+            raise UserTypeError(
+                f"{option} takes the names or positions of columns, not True or False."
+            )
         if key in self.keys:
             return self.keys.index(key)
         if isinstance(key, int | np.integer) and -len(self.columns) <= key < len(self.columns):
             return int(key) % len(self.columns)
-        raise ValueError(
+        raise UserValueError(
             f"{option} names the column {key!r}, which {self.source} lacks. "
             f"Its columns are {listing(self.keys)}."
         )
@@ -59,6 +64,18 @@ class Table:
 
 
 def as_table(data: Any, source: str) -> Table:
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(data, pandas.Index | pandas.api.extensions.ExtensionArray):
+        data = pandas.Series(data)
+        return _from_series(data, source)
+    if pandas and isinstance(data, pandas.Series):
+        return _from_series(data, source, data.index)
+    if pandas and isinstance(data, pandas.DataFrame):  # narwhals would take longer than a small fit
+        names = _distinct(data.columns.tolist(), source)
+        columns = [column for _, column in data.items()]
+        return Table(source, names, columns, len(data), index=data.index)
+    if hasattr(data, "colnames"):  # astropy's table, which NumPy would strip of its masks
+        data = {name: data[name] for name in data.colnames}
     if isinstance(data, np.ndarray) and data.dtype.names:
         data = {name: data[name] for name in data.dtype.names}
     if isinstance(data, list) and data and isinstance(data[0], Mapping):  # a list of rows
@@ -72,9 +89,35 @@ def as_table(data: Any, source: str) -> Table:
         columns = [frame.get_column(name) for name in frame.columns]
         return Table(source, list(frame.columns), columns, len(frame))
     if hasattr(frame, "to_native"):
-        names = None if frame.name in (None, "") else [frame.name]
-        return Table(source, names, [frame], len(frame), is_vector=True)
+        return _from_series(frame, source)
     return _from_array(as_array(data, source), source)
+
+
+def shared_index(tables: Iterable[Table]) -> Any:
+    """Return the row labels of tables that are paired by position, unless labels say otherwise."""
+    labelled = [table for table in tables if table.index is not None]
+    for table in labelled[1:]:
+        first, own = labelled[0].index, table.index
+        comparable = first.nlevels == own.nlevels and not own.equals(first)
+        if comparable and own.isin(first).all() and first.isin(own).all():
+            ours, theirs = table.source, labelled[0].source
+            raise UserValueError(
+                f"{ours} has the index labels of {theirs} in another order. To pair the rows by "
+                f"label, pass {ours}.reindex({theirs}.index); by position, {ours}.to_numpy()."
+            )
+    return labelled[0].index if labelled else None
+
+
+def _distinct(names: list[Hashable], source: str) -> list[Hashable]:
+    if len(set(names)) < len(names):
+        [(name, _)] = Counter(names).most_common(1)
+        raise UserValueError(f"{source} has two columns named {name!r}. Rename one.")
+    return names
+
+
+def _from_series(series: Any, source: str, index: Any = None) -> Table:
+    names = None if series.name in (None, "") else [series.name]
+    return Table(source, names, [series], len(series), is_vector=True, index=index)
 
 
 def as_frame(data: Any, source: str) -> Any:
@@ -83,9 +126,7 @@ def as_frame(data: Any, source: str) -> Any:
 
     names = getattr(data, "column_names", None) or getattr(data, "columns", ())
     if nw.dependencies.is_pandas_like_dataframe(data) or nw.dependencies.is_pyarrow_table(data):
-        repeated = [name for name, count in Counter(names).items() if count > 1]
-        if repeated:
-            raise ValueError(f"{source} has two columns named {repeated[0]!r}. Rename one.")
+        _distinct(list(names), source)
     pandas, arrow = nw.dependencies.get_pandas(), nw.dependencies.get_pyarrow()
     if pandas and isinstance(data, pandas.Index | pandas.api.extensions.ExtensionArray):
         data = pandas.Series(data)
@@ -95,28 +136,38 @@ def as_frame(data: Any, source: str) -> Any:
         data = arrow.chunked_array([data])
     frame = nw.from_native(data, allow_series=True, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
-        raise TypeError(f"{source} is a lazy table. Collect it first, or use loclm_xp.dask.")
+        raise UserTypeError(f"{source} is a lazy table. Collect it first, or use loclm_xp.dask.")
     return frame if isinstance(frame, nw.DataFrame | nw.Series) else None
 
 
 def as_array(data: Any, source: str) -> Array:
     if isinstance(data, np.matrix | np.generic):
         return np.asarray(data)
+    if _has_mask(data) and not np.ma.isMaskedArray(data):
+        return np.ma.array(np.asarray(data), mask=data.mask)  # astropy has a class of its own
+    if hasattr(data, "get_mask"):
+        raise UserTypeError(f"{source} is a masked tensor. Pass {source}.to_tensor(float('nan')).")
     if is_array(data):
         return data
     if hasattr(data, "toarray"):
-        raise TypeError(f"{source} is sparse. Pass {source}.toarray().")
+        raise UserTypeError(f"{source} is sparse. Pass {source}.toarray().")
     try:
         array = np.asarray(data)
     except ValueError:
-        raise ValueError(f"The rows of {source} differ in length.") from None
+        raise UserValueError(f"The rows of {source} differ in length.") from None
+    if array.ndim > 1 and isinstance(data, list | tuple) and any(map(_has_mask, data)):
+        return np.ma.stack([as_array(row, source) for row in data])
     # NumPy would turn the numbers in a mixed list into text.
     return np.asarray(data, object) if array.dtype.kind in "US" else array
 
 
+def _has_mask(data: Any) -> bool:
+    return isinstance(data, np.ndarray) and hasattr(data, "mask")
+
+
 def _from_array(array: Array, source: str) -> Table:
     if array.ndim > 2:
-        raise ValueError(f"{source} has the shape {tuple(array.shape)}. It must be 1-D or 2-D.")
+        raise UserValueError(f"{source} has the shape {tuple(array.shape)}. It must be 1-D or 2-D.")
     if array.ndim < 2:
         column = namespace(array).reshape(array, (-1,))
         return Table(source, None, [column], column.shape[0], is_vector=True)
@@ -133,14 +184,14 @@ def _from_mapping(data: Mapping[Hashable, Any], source: str) -> Table:
     columns = []
     for name, part in parts.items():
         if len(part.columns) != 1:
-            raise ValueError(f"{part.source} must be one column, not {len(part.columns)}.")
+            raise UserValueError(f"{part.source} must be one column, not {len(part.columns)}.")
         column = part.columns[0]
         if part.rows != rows:
             if np.ndim(data[name]):
-                raise ValueError(
+                raise UserValueError(
                     f"The columns of {source} differ in length: "
                     f"{name!r} has {part.rows} values and another has {rows}."
                 )
             column = namespace(column).broadcast_to(column, (rows,))
         columns.append(column)
-    return Table(source, list(parts), columns, rows)
+    return Table(source, list(parts), columns, rows, index=shared_index(parts.values()))

@@ -1,5 +1,6 @@
 """From the arguments of `loclm` to the rows that are fitted."""
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,13 +23,16 @@ from .._backend import (
     to_numpy,
 )
 from .._backend.rounding import constant_columns
-from .._messages import BadValue, counted, listing, warn
-from .columns import MISSING, Column, Labels, Numbers, Unit
+from .._messages import BadValue, UserTypeError, UserValueError, counted, listing, option, warn
+from .columns import Column
 from .groups import Grouping
-from .limits import check_size, check_text
+from .labels import MISSING, Labels, as_labels
+from .limits import check_size
+from .numbers import Numbers
 from .outcomes import Outcome
 from .schema import Schema, Values, missing_values
-from .table import Table, as_table
+from .table import Table, as_table, shared_index
+from .text import check_text
 from .variables import Variable
 
 
@@ -82,17 +86,29 @@ class Given(NamedTuple):
 
     @classmethod
     def find(cls, x: Any, y: Any, weights: Any) -> Self:
+        if isinstance(x, str):
+            raise UserTypeError(_not_a_table(x))
         table = as_table(x, "x")
         if not table.rows:
-            raise ValueError("x has no rows. A fit needs at least one.")
+            raise UserValueError("x has no rows. A fit needs at least one.")
         outcomes = [Outcome.find(y, "y", table)]
         outcomes += [] if weights is None else [Outcome.find(weights, "weights", table)]
+        shared_index([table, *(outcome.table for outcome in outcomes)])
         return cls(table, outcomes)
 
     @property
     def columns(self) -> list[Any]:
         """Enough of them to tell where the data is."""
         return [*self.x.columns, *(outcome.table.columns[0] for outcome in self.outcomes)]
+
+
+def _not_a_table(text: str) -> str:
+    """Return the advice for a formula, or for the name of a file, in the place of x."""
+    if "~" not in text[1:]:
+        return f"x must be a table or an array, not {text!r}. Read a file with pandas.read_csv."
+    response, *regressors = (name.strip() for name in re.split(r"[~+*:]", text))
+    table = "table" if regressors == ["."] else f"table[{[*regressors, response]}]"
+    return f"loclm takes no formula. For {text!r}, call loclm({table}, {response!r})."
 
 
 def read_training(given: Given, roles: Roles, degree: int, backend: Backend) -> Training:
@@ -108,23 +124,26 @@ def read_training(given: Given, roles: Roles, degree: int, backend: Backend) -> 
         table.only(regressors),
         {j for j, at in enumerate(regressors) if at in factors},
     )
-    kinds, x = _read(inputs, declared, backend, missing)
+    found, x = _read(inputs, regressors, declared, backend, missing)
     grouping, groups = _groups(table, by, roles.batches, missing)
     if missing.all():
-        raise ValueError("Every row has a missing value in x, y or weights, so none is left.")
+        raise UserValueError("Every row has a missing value in x, y or weights, so none is left.")
     if numbers[1:]:
         _check_weights(to_numpy(numbers[1]), missing, outcomes[1].table.keys)
     kept = np.flatnonzero(~missing) if missing.any() else None
     groups = None if groups is None else _only(groups, kept)
 
-    varying, constant, values = _learn(inputs, regressors, kinds, x, kept)
+    varying, constant, values = _learn(found, x, kept)
+    empty = [each.variable for each in found if each.is_empty]
     variables = _assign_roles(varying, table, roles, regressors)
     schema = Schema(
-        variables, tuple(constant), grouping, table.names is not None, len(table.columns)
+        variables, (*constant, *empty), grouping, table.names is not None, len(table.columns)
     )
     check_size(schema, degree)
     if kept is not None:
         warn(f"{counted(missing.sum(), 'row')} of {table.rows:,} left out for a missing value.")
+    if empty:
+        warn(f"Dropped for having no values: {listing(map(schema.label, empty))}.")
     if constant:
         warn(f"Dropped as constant: {listing(map(schema.label, constant))}.")
 
@@ -146,14 +165,14 @@ def read_training(given: Given, roles: Roles, degree: int, backend: Backend) -> 
 def _by_and_regressors(given: Given, roles: Roles) -> tuple[list[int], list[int]]:
     table, taken = given.x, [at for outcome in given.outcomes for at in outcome.positions]
     if np.ndim(roles.by) == 1 and len(roles.by) == table.rows > len(table.columns):
-        raise TypeError("by takes the names of columns of x, not their values. Add them to x.")
+        raise UserTypeError("by takes the names of columns of x, not their values. Add them to x.")
     by = [] if roles.by is None else list(dict.fromkeys(table.positions(roles.by, "by")))
     if set(by) & set(taken):
         keys = [table.keys[position] for position in by if position in taken]
-        raise ValueError(f"by names {listing(keys)}, which is the response or the weights.")
+        raise UserValueError(f"by names {listing(keys)}, which is the response or the weights.")
     regressors = [at for at in range(len(table.columns)) if at not in taken + by]
     if not regressors:
-        raise ValueError("x has no column to regress on.")
+        raise UserValueError("x has no column to regress on.")
     return by, regressors
 
 
@@ -164,42 +183,64 @@ def _groups(
     variables, codes = [], []
     for position in by:
         column, key = table.read_as_factor(position), table.keys[position]
-        _mark(column.codes < 0, key, missing)
+        if (column.codes < 0).all():
+            raise UserValueError(f"Column {key!r} has no values. Drop it.")
+        missing |= column.codes < 0
         levels, own = _levels(column, column.codes)
-        variables.append(Variable(key, position, "factor", levels))
+        variables.append(Variable(key, position, "factor", levels, zone=column.zone))
         codes.append(own)
     return Grouping.learn(variables, codes, table.rows, batches)
 
 
+class _Regressor(NamedTuple):
+    variable: Variable  # with no levels yet
+    labels: Labels | None = None
+    is_empty: bool = False
+
+
 def _read(
-    table: Table, factors: set[int], backend: Backend, missing: np.ndarray
-) -> tuple[list[Labels | Unit], Array]:
-    """Return each regressor's labels or unit, and the numeric ones (k, n). Mark missing rows."""
+    table: Table, positions: list[int], factors: set[int], backend: Backend, missing: np.ndarray
+) -> tuple[list[_Regressor], Array]:
+    """Return the regressors, and the values (k, n) of the numeric ones. Mark missing rows."""
     if table.matrix is not None:
-        found: list[Column] = [Numbers(column) for column in table.columns]
+        columns: list[Column] = [Numbers(column) for column in table.columns]
+    else:
+        columns = [*map(table.read, range(len(table.columns)))]
+    numeric = {at: column for at, column in enumerate(columns) if isinstance(column, Numbers)}
+    origins = {at: column.origin() for at, column in numeric.items()}
+    if table.matrix is not None:
         numbers = compact(backend.move(table.matrix))
     else:
-        found = [*map(table.read, range(len(table.columns)))]
-        numbers = [backend.move(column.values) for column in found if isinstance(column, Numbers)]
+        numbers = [backend.move(column.since(origins[at])) for at, column in numeric.items()]
         numbers = backend.xp.stack(numbers) if numbers else backend.move(np.empty((0, table.rows)))
-    numeric = [at for at, column in enumerate(found) if isinstance(column, Numbers)]
-    gaps = missing_values(numbers, [table.keys[at] for at in numeric], "x")
-    for at, own in zip(numeric, () if gaps is None else gaps, strict=False):
-        _mark(own, table.keys[at], missing)
-    kinds: list[Labels | Unit] = []
-    for at, column in enumerate(found):
+    holes = missing_values(numbers, [table.keys[at] for at in numeric], "x")
+    gaps = {} if holes is None else dict(zip(numeric, holes, strict=True))
+    found = []
+    for at, (key, position, column) in enumerate(zip(table.keys, positions, columns, strict=True)):
+        own = column.codes < 0 if isinstance(column, Labels) else gaps.get(at)
+        if own is not None and own.all():
+            found.append(_Regressor(Variable(key, position, "number"), is_empty=True))
+            continue
+        if own is not None:
+            missing |= own
+        if at in factors:
+            column = replace(as_labels(column), is_text=False, unknown_type=None)
         if isinstance(column, Numbers):
-            kinds.append(table.read_as_factor(at) if at in factors else column.unit)
+            variable = Variable(key, position, column.unit, origin=origins[at], zone=column.zone)
+            found.append(_Regressor(variable))
+        elif column.unknown_type:
+            raise UserTypeError(
+                f"Column {key!r} holds objects of the type {column.unknown_type}. Convert them to "
+                f"numbers or to datetime64. If they are labels, pass {option('factors', [key])}."
+            )
         else:
-            _mark(column.codes < 0, table.keys[at], missing)
-            kinds.append(replace(column, is_text=column.is_text and at not in factors))
-    return kinds, select(numbers, tuple(j for j, at in enumerate(numeric) if at not in factors))
-
-
-def _mark(gaps: np.ndarray, key: Hashable, missing: np.ndarray) -> None:
-    if gaps.all():
-        raise ValueError(f"Column {key!r} has no values. Drop it.")
-    missing |= gaps
+            found.append(_Regressor(Variable(key, position, "factor", zone=column.zone), column))
+    if all(each.is_empty for each in found):
+        raise UserValueError(
+            f"Column {table.keys[0]!r} has no values, so none is left to regress on."
+        )
+    used = (j for j, at in enumerate(numeric) if at not in factors and not found[at].is_empty)
+    return found, select(numbers, tuple(used))
 
 
 def _levels(column: Labels, codes: np.ndarray) -> tuple[tuple[Any, ...], np.ndarray]:
@@ -211,11 +252,7 @@ def _levels(column: Labels, codes: np.ndarray) -> tuple[tuple[Any, ...], np.ndar
 
 
 def _learn(
-    table: Table,
-    positions: list[int],
-    kinds: list[Labels | Unit],
-    numbers: Array,
-    kept: np.ndarray | None,
+    regressors: list[_Regressor], numbers: Array, kept: np.ndarray | None
 ) -> tuple[list[Variable], list[Variable], Values]:
     """Return the variables that vary, the constant ones, and the values of the former."""
     numbers, codes = _only(numbers, kept), {}
@@ -223,16 +260,16 @@ def _learn(
     varying: list[Variable] = []
     constant: list[Variable] = []
     verdicts = iter(flat)
-    for key, position, kind in zip(table.keys, positions, kinds, strict=True):
-        if not isinstance(kind, Labels):
-            (constant if next(verdicts) else varying).append(Variable(key, position, kind))
+    for variable, labels, _ in (each for each in regressors if not each.is_empty):
+        if labels is None:
+            (constant if next(verdicts) else varying).append(variable)
             continue
-        levels, own = _levels(kind, _only(kind.codes, kept))
-        if kind.is_text:
-            check_text(key, levels, np.bincount(own))
+        levels, own = _levels(labels, _only(labels.codes, kept))
+        if labels.is_text:
+            check_text(variable.key, levels, np.bincount(own))
         if levels[1:]:
             codes[len(varying)] = own
-        (varying if levels[1:] else constant).append(Variable(key, position, "factor", levels))
+        (varying if levels[1:] else constant).append(replace(variable, levels=levels))
     return (
         varying,
         constant,
@@ -250,23 +287,25 @@ def _is_float32(raw: Any) -> bool:
 
 def _check_weights(weights: np.ndarray, missing: np.ndarray, keys: list[Hashable]) -> None:
     if len(keys) != 1:
-        raise ValueError(f"weights must be one column, not {len(keys)}.")
+        raise UserValueError(f"weights must be one column, not {len(keys)}.")
     if (weights < 0).any():
         row = int(np.argmax(weights < 0))
         problem = f"is negative ({weights[0, row]:g}). Weights must be 0 or more."
         raise BadValue("weights", keys[0], row, problem)
     if not (weights[0, ~missing] > 0).any():
-        raise ValueError("All weights are zero. At least one complete row needs a positive weight.")
+        raise UserValueError(
+            "All weights are zero. At least one complete row needs a positive weight."
+        )
 
 
 def _assign_roles(
     variables: list[Variable], table: Table, roles: Roles, regressors: list[int]
 ) -> tuple[Variable, ...]:
-    def chosen(keys: Any, option: str) -> set[int]:
-        positions = set(regressors if keys is None else table.positions(keys, option))
+    def chosen(keys: Any, role: str) -> set[int]:
+        positions = set(regressors if keys is None else table.positions(keys, role))
         others = [table.keys[position] for position in positions.difference(regressors)]
         if others:
-            raise ValueError(f"{option} names {listing(others)}, which is not a regressor.")
+            raise UserValueError(f"{role} names {listing(others)}, which is not a regressor.")
         return positions
 
     distance = chosen(roles.distance_on, "distance_on")

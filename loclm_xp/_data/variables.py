@@ -4,7 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal
 
-from .columns import Label, Unit
+from .labels import Label
+from .numbers import DAY, Unit
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,13 @@ class Variable:
     levels: tuple[Label, ...] = ()
     in_distance: bool = True
     in_model: bool = True
+    origin: int = 0  # what the design counts from, so that floats lose nothing; in ns for times
+    zone: str | None = None  # of times: its name, "" if they had none, or None if not known
+
+    @property
+    def offset(self) -> float:
+        """What to add to the design for the column's own numbers, or for days since 1970."""
+        return self.origin / (1 if self.kind == "number" else DAY)
 
     @property
     def width(self) -> int:

@@ -78,10 +78,14 @@ def intervals(state: FitState, queries: Queries | None, level: float, kind: str)
 
 def coefficients(state: FitState, queries: Queries | None, se: bool) -> Sequence[Array]:
     """Return the intercept and a slope for each design column, then their standard errors."""
-    columns = state.training.x.shape[0]
+    columns, offsets = state.training.x.shape[0], state.training.schema.offsets
 
     def read(fit: StackFit, request: Request) -> tuple[Estimates, list[Array]]:
         xp, rows, problems = fit.xp, fit.rows, request.problems
+        if offsets.any():
+            every = np.arange(rows.members.sizes.size)
+            zero = rows.queries(beside(-offsets.repeat(every.size, axis=1), rows.x), every)
+            request = replace(request, intercept_at=zero)
         found = fit.exact(replace(request, slopes=True, variance=se))
         units = np.where(dependent_columns(fit), np.nan, 1.0)
         units = xp.concat([xp.ones_like(rows.unit[:1, :]), beside(units, rows.unit) / rows.unit])
@@ -110,7 +114,7 @@ def design(state: FitState) -> Array:
     """Return the design (d, n) as the user sees it, with each group's columns standardised."""
     training, xp = state.training, state.training.backend.xp
     if not state.settings.standardises or not training.schema.owners:
-        return training.x * 1
+        return training.x + beside(training.schema.offsets, training.x)
     one_response = replace(
         training, y=xp.zeros_like(training.x[:1, :]), weights=None, responses=("",)
     )

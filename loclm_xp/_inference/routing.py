@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend import stable_order
-from .._data.columns import MISSING, UNSEEN
+from .._data.labels import MISSING, UNSEEN
 from .._data.schema import Queries, Schema
 from .._geometry.cells import expanded
 from .._geometry.space import of_problems
 from .._local.request import Request, problems_of
-from .._messages import BadValue, CountedWarning, listing, warn
+from .._messages import BadValue, CountedWarning, listing, option, warn
 from .placing import Places
 from .scaling import ScaledRows
 from .stack_fit import StackFit
@@ -114,7 +114,7 @@ def _unseen_group(schema: Schema, queries: Queries, row: int) -> BadValue:
     group = listing(_value(queries, position, row) for position in positions)
     problem = (
         f"is in the group {group}, which the training data lacks. "
-        "Drop such rows, or fit with unseen='nan'."
+        f"Drop such rows, or fit with {option('unseen', 'nan')}."
     )
     return BadValue("newdata", queries.table.keys[positions[0]], row, problem)
 
@@ -128,6 +128,6 @@ def _unseen_level(
         where = f" in the group {schema.grouping.label(rows.members.groups[problem])!r}"
     fault = (
         f"has the level {_value(queries, index, row)!r}, which the training data lacks{where} "
-        f"(it has {listing(levels)}). Drop such rows, or fit with unseen='nan'."
+        f"(it has {listing(levels)}). Drop such rows, or fit with {option('unseen', 'nan')}."
     )
     return BadValue("newdata", queries.table.keys[index], row, fault)

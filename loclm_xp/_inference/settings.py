@@ -13,7 +13,7 @@ from .._backend import Array, is_array, to_numpy
 from .._data.schema import Schema
 from .._data.variables import Variable
 from .._geometry.kernels import KERNELS
-from .._messages import listing
+from .._messages import UserTypeError, UserValueError, listing
 from .._moments.engines import NAMES as ENGINES
 
 RADIUS_RULES = ("span", "neighbors", "tau")
@@ -47,7 +47,7 @@ class Settings:
         """Check the options of `loclm`."""
         unknown = options.keys() - ({field.name for field in fields(cls)[3:]} - {"stretch"})
         if unknown:
-            raise TypeError(f"loclm has no option {min(unknown)!r}.")
+            raise UserTypeError(f"loclm has no option {min(unknown)!r}.")
         rule, bandwidth = radius_rule(span, neighbors, tau)
         kernel = kernel or ("gaussian" if rule == "tau" else "tricube")
         return cls(rule, _own_copy(bandwidth), kernel, dtype=_dtype_name(dtype), **options)
@@ -68,7 +68,7 @@ class Settings:
         _one_of("dtype", self.dtype, (None, "float32", "float64"))
         _one_of("engine", self.engine, ENGINES)
         if isinstance(self.robust, bool) or not _is_whole(self.robust) or self.robust < 0:
-            raise ValueError(
+            raise UserValueError(
                 f"robust is the number of reweighting passes, such as 3, not {self.robust!r}."
             )
         if self.tol is not None:
@@ -79,7 +79,7 @@ class Settings:
             for value in each_value(self.bandwidth):
                 _positive("tau", _days(value) if is_duration(value) else value)
         elif _positive(self.rule, self.bandwidth) % 1 != 0 and self.rule == "neighbors":
-            raise ValueError(
+            raise UserValueError(
                 f"neighbors must be a whole number, not {self.bandwidth!r}. For a share, use span."
             )
 
@@ -90,7 +90,7 @@ def radius_rule(span: Any, neighbors: Any, tau: Any) -> tuple[str, Any]:
     given = [(rule, value) for rule, value in values.items() if value is not None]
     if len(given) > 1:
         names = " and ".join(rule for rule, _ in given)
-        raise ValueError(f"{names} each set the radius. Pass only one of them.")
+        raise UserValueError(f"{names} each set the radius. Pass only one of them.")
     return given[0] if given else ("span", 0.75)
 
 
@@ -121,13 +121,17 @@ def tau_by_variable(tau: Any, schema: Schema) -> list[float | Array]:
     keys = [variable.key for variable in everything]
     if isinstance(tau, list):
         if len(tau) != len(keys):
-            raise ValueError(f"tau has {len(tau)} values, but x has the columns {listing(keys)}.")
+            raise UserValueError(
+                f"tau has {len(tau)} values, but x has the columns {listing(keys)}."
+            )
         tau = dict(zip(keys, tau, strict=True))
     if not isinstance(tau, Mapping):
         tau = {variable.key: tau for variable in everything if variable.kind != "factor"}
     unknown = [key for key in tau if key not in keys]
     if unknown:
-        raise ValueError(f"tau names {listing(unknown)}, but the regressors are {listing(keys)}.")
+        raise UserValueError(
+            f"tau names {listing(unknown)}, but the regressors are {listing(keys)}."
+        )
     return [_tau_of(variable, tau) for variable in schema.variables]
 
 
@@ -135,12 +139,12 @@ def _tau_of(variable: Variable, tau: Mapping[Any, Any]) -> float | Array:
     if not variable.in_distance or (variable.kind == "factor" and variable.key not in tau):
         return 1.0
     if variable.key not in tau:
-        raise ValueError(f"tau has no value for the numeric column {variable.key!r}. Add one.")
+        raise UserValueError(f"tau has no value for the numeric column {variable.key!r}. Add one.")
     value = tau[variable.key]
     if not is_duration(value):
         return value if is_array(value) and not isinstance(value, np.generic) else float(value)
     if variable.kind in ("number", "factor"):
-        raise ValueError(
+        raise UserValueError(
             f"tau is a duration, but column {variable.key!r} holds no dates. "
             "Pass a mapping from each column's name to its tau."
         )
@@ -163,7 +167,7 @@ def is_duration(value: Any) -> bool:
 
 def _days(duration: Any) -> float:
     if isinstance(duration, np.timedelta64) and np.datetime_data(duration.dtype)[0] in ("M", "Y"):
-        raise ValueError(f"tau={duration} has no fixed length. Give it in days.")
+        raise UserValueError(f"tau={duration} has no fixed length. Give it in days.")
     return float(
         duration
         / (dt.timedelta(1) if isinstance(duration, dt.timedelta) else np.timedelta64(1, "D"))
@@ -178,12 +182,12 @@ def _positive(name: str, value: Any) -> float:
     number = to_numpy(value).item() if is_array(value) and value.ndim == 0 else value
     if isinstance(number, bool) or not isinstance(number, Real):
         hint = " To compare several values, use tune()." if _is_sequence(value) else ""
-        raise TypeError(f"{name} must be a positive number, not {value!r}.{hint}")
+        raise UserTypeError(f"{name} must be a positive number, not {value!r}.{hint}")
     if math.isnan(number) or number <= 0:
-        raise ValueError(f"{name} must be a positive number, not {number!r}.")
+        raise UserValueError(f"{name} must be a positive number, not {number!r}.")
     return float(number)
 
 
 def _one_of(name: str, value: Any, choices: tuple[Any, ...]) -> None:
     if (is_array(value) and value.ndim) or value not in choices:
-        raise ValueError(f"{name} must be one of {listing(choices)}, not {value!r}.")
+        raise UserValueError(f"{name} must be one of {listing(choices)}, not {value!r}.")

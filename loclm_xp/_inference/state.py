@@ -8,7 +8,7 @@ import numpy as np
 
 from .._backend import Array, Backend
 from .._data.training import Training
-from .._messages import counted, listing, warn
+from .._messages import UserValueError, counted, listing, warn
 from .placing import Collector, Places
 from .problems import Members, for_each_stack, stacks_of
 from .robust import made_robust
@@ -153,7 +153,7 @@ def smoothers_of(training: Training, settings: Settings) -> list[Smoother]:
 def _smoothers(training: Training, settings: Settings, alone_above: int | None) -> list[Smoother]:
     backend, stacks = training.backend, stacks_of(training, settings.robust > 0, alone_above)
     if settings.dtype == "float64" and backend.float != backend.xp.float64:
-        raise ValueError(f"{backend.device_name} has no float64. Leave dtype unset.")
+        raise UserValueError(f"{backend.device_name} has no float64. Leave dtype unset.")
     if stacks[1:]:  # one bar will count them all
         settings = replace(settings, progress=False)
 

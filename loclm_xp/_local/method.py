@@ -40,7 +40,8 @@ def plain_fits(
     heaviest = xp.argmax(weights, axis=1, keepdims=True)[None, ...]
     origin = xp.take_along_axis(x, xp.broadcast_to(heaviest, queries.shape), axis=2)
     design = stack.terms.at(x - origin)  # (P, C, N)
-    targets = request.targets(stack.terms, queries[..., 0], (queries - origin)[..., 0])
+    levers = request.from_intercept(queries, cells.problems)[..., 0]
+    targets = request.targets(stack.terms, levers, (queries - origin)[..., 0])
     if stack.kept is not None:
         kept = of_problems(stack.kept, cells.problems)
         design, targets = design * kept[:, :, None], targets * kept[:, None, :]

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._backend import Array, device_of, gather, indices, namespace, to_numpy
 from .._geometry.bandwidth import Bandwidth
+from .._geometry.space import of_problems
 from .terms import Terms
 
 
@@ -23,6 +24,7 @@ class Request:
     slopes: bool = False  # add the intercept and d slopes to the targets
     variance: bool = False
     coefficients: bool = False  # keep each fit whole, for its gradient
+    intercept_at: Array | None = None  # (d, B): where the user's columns are 0, unless at 0
 
     @property
     def count(self) -> int:
@@ -44,6 +46,12 @@ class Request:
         left_out = None if self.left_out is None else gather(self.left_out, ids)
         queries = gather(self.queries, ids)
         return replace(self, queries=queries, fences=fences, at_rows=False, left_out=left_out)
+
+    def from_intercept(self, queries: Array, problems: np.ndarray) -> Array:
+        """Return the queries (d, C, Q) of some cells as `targets` takes them."""
+        if self.intercept_at is None:
+            return queries
+        return queries - of_problems(self.intercept_at, problems)[..., None]
 
     def targets(self, terms: Terms, queries: Array, offsets: Array) -> Array:
         """Return the targets (P, K, q) at queries (d, q) that lie `offsets` from their origin."""

@@ -38,7 +38,7 @@ _FLOAT32 = _Limits(1.2e-7, 1e-4, 1e-5, 1e-5)
 class QuerySums(NamedTuple):
     """All that is known about a flat run of queries once the engine is done."""
 
-    queries: Array  # (d, q)
+    queries: Array  # (d, q), from where the intercept is
     offsets: Array  # (d, q) from the origin
     left_out: Array | None  # (q,)
     kept: Array | None  # (P, q): 1 for the terms that the query's problem has

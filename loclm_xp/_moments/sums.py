@@ -108,10 +108,10 @@ def moment_fits(
     def flat(array: Array | None) -> Array:
         return None if array is None else xp.reshape(array, (*array.shape[:-2], -1))
 
-    fits = []
+    fits, levers = [], request.from_intercept(queries, problems)
     for which in range(len(request.bandwidths)):
         own = (part[..., which, :, :] for part in (weight_error, rms_of_y, *sums))
-        known = QuerySums(*map(flat, (queries, offsets, left_out, kept, *own)))
+        known = QuerySums(*map(flat, (levers, offsets, left_out, kept, *own)))
         solved = solve_sums(stack, request, known, single)
         fits.append(Fits(*solved, rows.origin, radius[which, ...]))
     return fits

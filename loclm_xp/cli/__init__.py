@@ -2,25 +2,20 @@
 
 import io
 import os
-import re
 import signal
 import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Sequence
 
-from .._messages import BadValue, CountedWarning, LoclmWarning
+from .._messages import BadValue, CountedWarning, LoclmWarning, UserError, options_as_flags
 from .arguments import parse
-
-# The library's advice names its arguments; here they are flags.
-_AS_FLAGS = {
-    r"factors=\[(.*?)\]": r"--factors \1",
-    r"\b(unseen|backend|device|engine)='([\w:]+)'": r"--\1 \2",
-}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. An error that the user can mend is one line, and a non-zero status."""
+    if sys.stderr is None:  # it is closed, and print() would take standard output in its place
+        sys.stderr = io.StringIO()
     arguments = parse(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a level may not fit the terminal's code
@@ -42,21 +37,20 @@ def _run(arguments: Namespace) -> int:
     from . import commands  # it is slow to import, and --help does not need it
 
     try:
-        with warnings.catch_warnings(record=True) as caught:
+        with warnings.catch_warnings(record=True) as caught, options_as_flags():
             warnings.simplefilter("always", LoclmWarning)
-            getattr(commands, arguments.command)(arguments)
-        sys.stdout.flush()
+            commands.run(arguments)
+        if sys.stdout:
+            sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes standard output at exit
         return 141
     except BadValue as error:
         place = f"Column {error.column!r} of {error.source}, row {error.row + 1},"
         return _fail(f"{place} {error.problem}")
     except MemoryError:
         return _fail("out of memory. Use fewer training rows or columns.")
-    except commands.USER_ERRORS as error:
-        if "Query interrupted" in str(error):  # DuckDB's form of Ctrl-C
-            raise KeyboardInterrupt from error
+    except (UserError, OSError) as error:  # any other is a bug of ours, and shows as one
         return _fail(str(error))
     for message in CountedWarning.totals(record.message for record in caught):
         _say("warning", message)
@@ -69,6 +63,4 @@ def _fail(message: str, status: int = 1) -> int:
 
 
 def _say(kind: str, message: str) -> None:
-    for argument, flag in _AS_FLAGS.items():
-        message = re.sub(argument, flag, message)
     print(f"loclm-xp: {kind}: {' '.join(message.splitlines())}", file=sys.stderr)

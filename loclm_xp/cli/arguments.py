@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import argparse
+import codecs
 import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -34,10 +35,12 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     top = _parser()
     flags, rest = top.parse_known_args(argv)
     # Before Python 3.13, argparse overlooks an optional positional that follows a flag.
-    if rest and flags.command == "predict" and flags.new is None and not rest[0].startswith("-"):
+    if rest and flags.command == "predict" and flags.new is None and not re.match("-.", rest[0]):
         flags.new = rest.pop(0)
     if rest:
         top.error(f"unrecognized arguments: {' '.join(rest)}")
+    if flags.command == "predict" and flags.train == flags.new == "-":
+        top.error("only one of TRAIN and NEW can be standard input")
     return flags
 
 
@@ -57,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
         _add_device_flags(sub)
         return sub
 
-    table, either = "the training table", "the training table, or a saved model"
+    table, either = "the training table (- for standard input)", "a training table or a saved model"
     command("fit", "fit a model and print its summary", table, "write the model here")
     predict = command(
         "predict",
@@ -131,6 +134,35 @@ def _skips(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.split(",")))
 
 
+def _character(text: str) -> str:
+    text = text.replace("\\t", "\t")
+    if len(text.encode(errors="replace")) > 1 or text in ("\r", "\n"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not one ASCII character")
+    return text
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)  # which also refuses codecs that are not for text
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is not an encoding, such as cp1252") from None
+    return codecs.lookup(name).name.removesuffix("-sig")
+
+
+def _date_format(text: str) -> str:
+    import pandas as pd
+
+    try:
+        pd.to_datetime(["?"], format=text, errors="coerce")
+    except (ValueError, re.error) as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if "%" not in text:  # pandas would take the word "mixed" as leave to guess
+        raise argparse.ArgumentTypeError(f"{text!r} has no field such as %d, %m or %Y")
+    if ("%p" in text) != ("%I" in text):
+        raise argparse.ArgumentTypeError("a 12-hour clock needs both %I and %p")
+    return text
+
+
 def _add_file_flags(command: Any) -> None:
     add = command.add_argument_group("text files (for both TRAIN and NEW)").add_argument
     add(
@@ -142,13 +174,19 @@ def _add_file_flags(command: Any) -> None:
     )
     add(
         "--delimiter",
-        type=lambda text: text.replace("\\t", "\t"),
-        help="(default: found by DuckDB)",
+        type=_character,
+        help="(default: whichever of comma, semicolon, tab and | fits)",
     )
-    add("--quote", default='"', help="around a field; '' for none")
+    add("--quote", type=_character, default='"', help="around a field; '' for none")
     add("--decimal", default=".", choices=(".", ","), metavar="MARK", help="'.' (default) or ','")
-    add("--encoding", help="such as cp1252 or utf-16 (default: utf-8)")
-    add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y (default: ISO 8601)")
+    add("--encoding", type=_encoding, default="utf-8", help="such as cp1252 (default: utf-8)")
+    add(
+        "--date-format",
+        type=_date_format,
+        action="append",
+        metavar="FORMAT",
+        help="such as %%d/%%m/%%Y or '%%I:%%M %%p'; repeat for more (default: ISO 8601)",
+    )
     add(
         "--na",
         metavar="TEXT",

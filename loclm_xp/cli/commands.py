@@ -1,80 +1,86 @@
 """What each command does."""
 
 import os
+import stat
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
 from .. import Fit, __version__, loclm
 from .. import tune as tune_radius
-from .._atomic import check_target, replacing
+from .._api.store import to_bytes
+from .._atomic import check_target, descriptor_of
 from .._backend import choose_backend, host_view, to_numpy
 from .._data.table import Table
-from .._messages import BadValue
+from .._messages import BadValue, UserError, UserValueError
 from .._moments.engines import NAMES as ENGINES
 from .._moments.engines import why_unusable
 from .._run.threads import thread_limit
 from .fitting import (
     dialect_of,
-    is_model,
     obtain_fit,
     radius_options,
     reader_for,
     shows_progress,
     train,
 )
-from .reading import Source, first_bytes, open_table
-from .writing import write_table
+from .inputs import open_input
+from .reading import Source, open_table
+from .writing import open_output, write_table
 
-USER_ERRORS = (
-    ValueError,
-    TypeError,
-    OSError,
-    ImportError,
-    RuntimeError,
-    duckdb.Error,
-    pa.ArrowException,
-)
+
+def run(flags: Namespace) -> None:
+    """Run a command, with its TRAIN and NEW opened as `Input`s."""
+    given = vars(flags)
+    inputs = {role: given[role] for role in ("train", "new") if given.get(role) is not None}
+    if flags.command == "predict":
+        flags.output = flags.output or "-"
+    for output in filter(None, (given.get("output"), given.get("plot"))):
+        _check_output(output, [*inputs.values()])
+    with ExitStack() as stack:
+        given |= {role: stack.enter_context(open_input(name)) for role, name in inputs.items()}
+        {each.__name__: each for each in (fit, tune, plot, predict, info)}[flags.command](flags)
 
 
 def fit(flags: Namespace) -> None:
-    _check_outputs([flags.output], [flags.train])
     model = train(flags, loclm, shows_progress(flags), **radius_options(flags))
-    if flags.output:
-        model.save(flags.output)
-    print(model.summary())
+    _save_model(model, flags.output)
+    _report(str(model.summary()), flags.output)
 
 
 def tune(flags: Namespace) -> None:
-    _check_outputs([flags.output, flags.plot], [flags.train])
     options = radius_options(flags, several=True)
     tuning = train(flags, tune_radius, shows_progress(flags), criterion=flags.criterion, **options)
-    print(f"{tuning.parameter:>10}  {tuning.criterion}")
-    best = tuning.best._state.settings.bandwidth
+    best, lines = (
+        tuning.best._state.settings.bandwidth,
+        [f"{tuning.parameter:>10}  {tuning.criterion}"],
+    )
     for value, score in tuning.scores.items():
-        print(f"{value:>10}  {score:.6g}" + ("  best" if value == best else ""))
-    if flags.output:
-        tuning.best.save(flags.output)
+        lines.append(f"{value:>10}  {score:.6g}" + ("  best" if value == best else ""))
+    _report("\n".join(lines), flags.output, flags.plot)
+    _save_model(tuning.best, flags.output)
     if flags.plot:
         _save_figure(tuning.plot(), flags.plot)
 
 
 def plot(flags: Namespace) -> None:
-    _check_outputs([flags.output], [flags.train])
     _save_figure(obtain_fit(flags, progress=False).plot(level=flags.level), flags.output)
 
 
 def predict(flags: Namespace) -> None:
-    _check_outputs([flags.output], [flags.train, flags.new])
-    if flags.new is None and is_model(flags.train):
-        raise ValueError(f"{flags.train} is a model. Name the table to predict after it.")
+    if flags.new is None and flags.train.is_model:
+        raise UserValueError(f"{flags.train} is a model. Name the table to predict after it.")
     model = obtain_fit(flags, progress=shows_progress(flags) and flags.new is None)
-    with open_table(flags.new or flags.train, dialect_of(flags, new=bool(flags.new))) as source:
+    wanted = [str(variable.key) for variable in model._state.training.schema.inputs]
+    wanted, dialect = wanted if flags.new else flags.response, dialect_of(flags, bool(flags.new))
+    with open_table(flags.new or flags.train, dialect, wanted) as source:
         write_table(_with_predictions(model, source, flags), flags.output, flags.decimal)
 
 
@@ -85,7 +91,7 @@ def info(_: Namespace) -> None:
             device = f"cuda:{number}" if kind == "cuda" else kind
             try:
                 array = choose_backend(name, device).move(np.zeros(1))
-            except (ImportError, RuntimeError) as error:
+            except UserError as error:
                 if not number:
                     print(f"{name} on {kind}: no. {error}")
                 break
@@ -105,7 +111,7 @@ def _with_predictions(model: Fit, source: Source, flags: Namespace) -> Iterator[
     if schema.named:
         positions = [source.position(str(variable.key)) for variable in schema.inputs]
     else:
-        positions = schema.match(Table(source.path, None, source.names, 0))
+        positions = schema.match(Table(source.name, None, source.names, 0))
     whole = _results(model, None, flags) if flags.new is None else None
     done = 0
     with tqdm(unit="row", unit_scale=True, disable=not shows_progress(flags)) as bar:
@@ -117,20 +123,18 @@ def _with_predictions(model: Fit, source: Source, flags: Namespace) -> Iterator[
             else:
                 try:
                     new = {
-                        variable.key: reader.replay(
-                            batch[at], source.names[at], source.path, variable
-                        )
+                        variable.key: reader.replay(batch[at], source.names[at], variable)
                         for variable, at in zip(schema.inputs, positions, strict=True)
                     }
                     results = _results(model, new or np.empty((batch.num_rows, 0)), flags)
                 except BadValue as error:
                     raise BadValue(
-                        source.path, error.column, done + error.row, error.problem
+                        source.name, error.column, done + error.row, error.problem
                     ) from None
             for name, values in results.items():
                 if name in source.names:
-                    raise ValueError(
-                        f"{source.path} already has a column {name!r}. Choose another with --name."
+                    raise UserValueError(
+                        f"{source.name} already has a column {name!r}. Choose another with --name."
                     )
                 batch = batch.append_column(name, pa.array(values, from_pandas=True))
             done += batch.num_rows
@@ -156,18 +160,41 @@ def _results(model: Fit, newdata: Any, flags: Namespace) -> dict[str, np.ndarray
     }
 
 
-def _check_outputs(outputs: list[str | None], inputs: list[str | None]) -> None:
-    """Fail before any long work if an input is missing, or an output cannot be written."""
-    for path in filter(None, inputs):
-        first_bytes(path)
-    for output in filter(None, outputs):
-        if os.path.exists(output) and any(
-            os.path.samefile(output, path) for path in filter(None, inputs)
-        ):
-            raise ValueError(f"{output} is an input, and would be lost. Write to another file.")
+def _check_output(output: str, inputs: list[str]) -> None:
+    """Fail before any long work if an output cannot be written, or would spoil an input."""
+    if output != "-":
         check_target(output)
+    written = _regular_file(output, 1)
+    for name in inputs:
+        read = _regular_file(name, 0)
+        inside = os.path.isdir(name) and Path(output).resolve().is_relative_to(Path(name).resolve())
+        if (read and written and os.path.samestat(read, written)) or (inside and output != "-"):
+            raise UserValueError(f"{output} is an input, or in one. Write to another file.")
+
+
+def _regular_file(name: str, standard: int) -> os.stat_result | None:
+    try:
+        found = os.stat(standard if name == "-" else name)
+    except OSError:
+        return None
+    return found if stat.S_ISREG(found.st_mode) else None
+
+
+def _report(text: str, *outputs: str | None) -> None:
+    """Print, but never into a model or a picture that goes to standard output."""
+    taken = any(name == "-" or descriptor_of(name) == 1 for name in filter(None, outputs))
+    print(text, file=sys.stderr if taken else sys.stdout)
+
+
+def _save_model(model: Fit, path: str | None) -> None:
+    if path:
+        with open_output(path) as file:
+            file.write(to_bytes(model._state))
 
 
 def _save_figure(figure: Any, path: str) -> None:
-    with replacing(path) as draft, draft.open("wb") as file:
-        figure.savefig(file, format=os.path.splitext(path)[1][1:] or "png", dpi=150)
+    kind = Path(path).suffix[1:].lower() or "png"
+    if kind not in figure.canvas.get_supported_filetypes():
+        raise UserValueError(f"Cannot draw in a .{kind} file. Name a .png, .svg or .pdf file.")
+    with open_output(path) as file:
+        figure.savefig(file, format=kind, dpi=150)

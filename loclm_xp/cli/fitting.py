@@ -7,45 +7,45 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from .. import Fit, load, loclm
+from .. import Fit, loclm
+from .._api import store
 from .._backend import choose_backend
-from .._messages import BadValue
-from .arguments import COLUMN_OPTIONS, MISSING, MODEL_FLAGS, PLAIN_OPTIONS
-from .reading import Dialect, first_bytes, open_table
+from .._messages import BadValue, UserError, UserValueError
+from .arguments import COLUMN_OPTIONS, MODEL_FLAGS, PLAIN_OPTIONS
+from .delimited import Dialect
+from .reading import open_table
 from .values import Reader
 
 Result = TypeVar("Result")
 
 
 def reader_for(flags: Namespace) -> Reader:
-    return Reader(flags.decimal, flags.date_format, flags.na or MISSING)
+    return Reader(flags.decimal, flags.date_format or (), flags.na or ())
 
 
 def dialect_of(flags: Namespace, new: bool = False) -> Dialect:
-    return Dialect(flags.skip[-1 if new else 0], flags.delimiter, flags.quote, flags.encoding)
+    skip = flags.skip[-1 if new else 0]
+    return Dialect(skip, flags.delimiter, flags.quote, flags.encoding, flags.decimal)
 
 
 def shows_progress(flags: Namespace) -> bool:
     return bool(flags.progress) and sys.stderr.isatty()
 
 
-def is_model(path: str) -> bool:
-    return first_bytes(path) == b"PK\x03\x04" and not path.lower().endswith(
-        (".xlsx", ".ods", ".zip")
-    )
-
-
 def obtain_fit(flags: Namespace, progress: bool) -> Fit:
     """Open the model that TRAIN is, or fit the table that it is."""
-    if not is_model(flags.train):
+    if not flags.train.is_model:
         return train(flags, loclm, progress, **radius_options(flags))
     given = [name for name in MODEL_FLAGS if getattr(flags, name) is not None]
     if given:
         flag = "--" + given[0].replace("_", "-")
-        raise ValueError(
+        raise UserValueError(
             f"{flags.train} is a fitted model, which {flag} cannot change. Fit it again."
         )
-    return load(flags.train, **_place(flags), progress=progress)
+    place = _place(flags)
+    with flags.train.path.open("rb") as file:
+        backend = choose_backend(place["backend"], place["device"])
+        return Fit(store.read(file, flags.train.name, backend, flags.engine, progress))
 
 
 def train(
@@ -53,9 +53,9 @@ def train(
 ) -> Result:
     """Call `loclm` or `tune` on the training table."""
     place, reader = _place(flags), reader_for(flags)
-    with open_table(flags.train, dialect_of(flags)) as source:
-        if not flags.response:
-            raise ValueError("Name the column to predict with --response.")
+    if not flags.response:
+        raise UserValueError("Name the column to predict with --response.")
+    with open_table(flags.train, dialect_of(flags), flags.response) as source:
         responses = source.named(flags.response)
         weights = source.named([flags.weights]) if flags.weights else []
         chosen = source.named(flags.columns) if flags.columns else source.data_columns()
@@ -64,27 +64,29 @@ def train(
             for name in COLUMN_OPTIONS
             if getattr(flags, name)
         }
+        if isinstance(tau := options.get("tau"), dict):
+            options["tau"] = {source.named([name])[0]: value for name, value in tau.items()}
         names = list(dict.fromkeys(chosen + options.get("by", []) + responses + weights))
         positions = [source.position(name) for name in names]
         table = pa.concat_tables(batch.select(positions) for batch in source.batches)
     if not table.num_rows:
-        raise ValueError(f"{flags.train} has a header but no rows.")
+        raise UserValueError(f"{flags.train} has a header but no rows.")
     kinds = dict.fromkeys(options.get("factors", []) + options.get("by", []), "factor")
     kinds |= dict.fromkeys(responses + weights, "number")
-    columns = {
-        name: reader.learn(column, name, flags.train, kinds.get(name))
-        for name, column in zip(names, table.columns, strict=True)
-    }
     options |= {
         name: getattr(flags, name) for name in PLAIN_OPTIONS if getattr(flags, name) is not None
     }
     y = responses if len(responses) > 1 else responses[0]
     try:
+        columns = {
+            name: reader.learn(column, name, kinds.get(name))
+            for name, column in zip(names, table.columns, strict=True)
+        }
         return fitter(
             pa.table(columns), y, weights=weights or None, **options, **place, progress=progress
         )
     except BadValue as error:
-        raise BadValue(flags.train, error.column, error.row, error.problem) from None
+        raise BadValue(flags.train.name, error.column, error.row, error.problem) from None
 
 
 def radius_options(flags: Namespace, several: bool = False) -> dict[str, Any]:
@@ -102,7 +104,9 @@ def radius_options(flags: Namespace, several: bool = False) -> dict[str, Any]:
             pairs = (text.rpartition("=") for text in texts)
             options[rule] = {name.strip(): _number(rule, value) for name, _, value in pairs}
         elif len(texts) > 1:
-            raise ValueError(f"--{rule} takes one value. To compare several, use loclm-xp tune.")
+            raise UserValueError(
+                f"--{rule} takes one value. To compare several, use loclm-xp tune."
+            )
         else:
             options[rule] = _number(rule, texts[0])
     return options
@@ -113,7 +117,7 @@ def _number(rule: str, text: str) -> float:
         return int(text) if rule == "neighbors" else float(text)
     except ValueError:
         kind = "a whole number" if rule == "neighbors" else "a number"
-        raise ValueError(f"--{rule} must be {kind} or auto, not {text!r}.") from None
+        raise UserValueError(f"--{rule} must be {kind} or auto, not {text!r}.") from None
 
 
 def _place(flags: Namespace) -> dict[str, Any]:
@@ -123,7 +127,7 @@ def _place(flags: Namespace) -> dict[str, Any]:
     else:
         try:
             backend = choose_backend(None, flags.device or "cuda")
-        except RuntimeError:
+        except UserError:
             if flags.device:
                 raise
             backend = choose_backend("numpy", None)

@@ -1,59 +1,74 @@
 """Tables to disk or to standard output, a batch at a time."""
 
-import shutil
 import sys
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 import pyarrow as pa
 from pyarrow import compute, parquet
 
 from .._atomic import replacing
-from .reading import connect
+from .._messages import UserValueError
+from .delimited import holds_any
 
 
-def write_table(batches: Iterator[pa.Table], path: str | None, decimal: str) -> None:
-    """Write in the format that the name calls for. A file appears whole or not at all."""
-    delimiter = ";" if decimal == "," else ","
-    if path is None:
-        _write_text(batches, sys.stdout.buffer, delimiter, decimal)
-        return
+def open_output(path: str) -> AbstractContextManager[BinaryIO]:
+    """Return standard output for `-`, or else a file that appears whole or not at all."""
+    if path != "-":
+        return replacing(path)
+    if sys.stdout is None:
+        raise UserValueError("Standard output is closed. Name a file with -o.")
+    return nullcontext(sys.stdout.buffer)
+
+
+def write_table(batches: Iterator[pa.Table], path: str, decimal: str) -> None:
+    """Write in the format that the name calls for."""
     suffix = Path(path).suffix.lower()
     if suffix in (".xlsx", ".xls", ".json", ".feather", ".gz", ".zip", ".zst"):
-        raise ValueError(f"Cannot write {suffix} files. Name a .csv, .tsv or .parquet file.")
-    with replacing(path) as draft, draft.open("wb") as file:
+        raise UserValueError(f"Cannot write {suffix} files. Name a .csv, .tsv or .parquet file.")
+    with open_output(path) as file:
+        first = next(batches)
         if suffix in (".parquet", ".pq"):
-            first = next(batches)
             with parquet.ParquetWriter(file, first.schema) as writer:
                 writer.write_table(first)
-                for batch in batches:
+                for batch in filter(len, batches):
                     writer.write_table(batch)
-        else:
-            _write_text(batches, file, "\t" if suffix == ".tsv" else delimiter, decimal)
+            return
+        delimiter = "\t" if suffix == ".tsv" else ";" if decimal == "," else ","
+        file.write(_lines([pa.array([name]) for name in first.column_names], delimiter))
+        for batch in filter(len, chain([first], batches)):
+            file.write(_lines([_text(column, decimal) for column in batch.columns], delimiter))
 
 
-def _write_text(batches: Iterator[pa.Table], file: BinaryIO, delimiter: str, decimal: str) -> None:
-    # DuckDB quotes only the fields that need it, which Arrow cannot, but it does not append.
-    with TemporaryDirectory() as folder, connect() as connection:
-        part = Path(folder) / "part.csv"
+def _lines(columns: list[pa.Array], delimiter: str) -> pa.Buffer:
+    """Return rows of text with quotes only where needed. Arrow's writer quotes all text or none."""
+    special, join = f'{delimiter}"\r\n', compute.binary_join_element_wise
 
-        def append(columns: list[pa.Array]) -> None:
-            table = pa.table(
-                {f"c{j}": _with_mark(column, decimal) for j, column in enumerate(columns)}
-            )
-            connection.from_arrow(table).write_csv(str(part), sep=delimiter, header=False)
-            with part.open("rb") as text:
-                shutil.copyfileobj(text, file)
+    def quoted(text: pa.Array) -> pa.Array:
+        if not holds_any(text, special):
+            return text
+        inside = join('"', compute.replace_substring(text, '"', '""'), '"', "")
+        return compute.if_else(compute.match_substring_regex(text, f"[{special}]"), inside, text)
 
-        for index, batch in enumerate(batches):
-            if not index:
-                append([pa.array([name or None], pa.string()) for name in batch.column_names])
-            append(batch.columns)
+    *cells, last = map(quoted, columns)
+    last = join(last, "\n", "", null_handling="replace")
+    lines = join(*cells, last, delimiter, null_handling="replace")
+    return lines.buffers()[2][: compute.sum(compute.binary_length(lines)).as_py()]
 
 
-def _with_mark(column: pa.Array, decimal: str) -> pa.Array:
-    if decimal == "." or not pa.types.is_floating(column.type):
-        return column
-    return compute.replace_substring(column.cast(pa.string()), ".", decimal)
+def _text(column: pa.ChunkedArray, decimal: str) -> pa.Array:
+    values, types = column.combine_chunks(), pa.types
+    values = values.dictionary_decode() if types.is_dictionary(values.type) else values
+    kind = values.type
+    if isinstance(kind, pa.BaseExtensionType):
+        values = pa.array(values.to_pandas().map(str, na_action="ignore"), pa.string())
+    elif types.is_nested(kind) or types.is_duration(kind) or "binary" in str(kind):
+        values = pa.array([v if v is None else str(v) for v in values.to_pylist()], pa.string())
+    text = values.cast(pa.string())
+    if types.is_timestamp(kind) or types.is_time(kind):
+        return compute.replace_substring_regex(text, r"\.0+($|[-+Z])", r"\1")
+    is_fraction = types.is_floating(kind) or types.is_decimal(kind)
+    return compute.replace_substring(text, ".", decimal) if is_fraction and decimal != "." else text
