@@ -28,6 +28,7 @@ from .._geometry.kernels import inverse_square
 from .._geometry.space import of_problems, push_away
 from .._local.request import Request
 from .._local.stack import Stack
+from .._moments.engines import survives_its_engine
 from .._moments.engines.array import distance_factors, pair_tiles
 from .driver import Block, Execution, local_fits
 from .threads import map_blocks, thread_limit
@@ -43,6 +44,7 @@ class Gradients(NamedTuple):
     queries: Array
 
 
+@survives_its_engine
 def gradients(
     stack: Stack, request: Request, execution: Execution, upstream: Array, geometry: bool
 ) -> Gradients:

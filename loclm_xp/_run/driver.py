@@ -10,6 +10,7 @@ from .._geometry.duplicates import find_duplicates
 from .._local.method import plain_fits
 from .._local.request import Estimates, Fits, Request
 from .._local.stack import Stack
+from .._moments.engines import survives_its_engine
 from .._moments.sums import moment_fits
 from .plan import Plan, bandwidths_that_share_a_pass
 from .threads import map_blocks
@@ -40,6 +41,7 @@ class Answer(NamedTuple):
     engine: str  # that took the first pass
 
 
+@survives_its_engine
 def evaluate(stack: Stack, request: Request, execution: Execution) -> list[Answer]:
     """Return the estimates at every query, under each bandwidth."""
     xp = stack.space.xp

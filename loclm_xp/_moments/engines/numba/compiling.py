@@ -1,10 +1,13 @@
 """How the kernels are compiled."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numba
 import numpy as np
+
+from ...._messages import warn
 
 # Fused multiply-adds only: full fastmath would assume away the infinities that padding relies on.
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
@@ -17,7 +20,13 @@ def compiled(function: Callable[..., Any], **options: Any) -> Any:
     try:
         return numba.njit(cache=True, **_OPTIONS, **options)(function)
     except RuntimeError:
+        _warn_of_no_cache()
         return numba.njit(**_OPTIONS, **options)(function)
+
+
+@cache
+def _warn_of_no_cache() -> None:
+    warn("Numba has nowhere to write, so each process compiles anew. Set NUMBA_CACHE_DIR.")
 
 
 def unmanaged(function: Callable[..., Any]) -> Any:
