@@ -106,6 +106,12 @@ FORMS = {
     "a column with no values": (lambda t: csv(t.assign(note=None)), ""),
     "Excel's note": (lambda t: "sep=;\n" + csv(t, sep=";"), ""),
     "minus signs": (lambda t: csv(t).replace("\n-", "\n\u2212"), ""),
+    "month names": (lambda t: csv(t, date_format="%d %b %Y"), ""),
+    "long dates": (lambda t: csv(t, date_format="%A, %B %d, %Y %I:%M %p"), ""),
+    "unseen characters": (
+        lambda t: csv(t).replace("w Y", "w\xa0Y", 2).replace("ln", "ln\0", 2),
+        "",
+    ),
     "gzip": (lambda t: gzip.compress(csv(t).encode()), ""),
     "blank lines above": (lambda t: "\n\n" + csv(t, sep=";"), ""),
     "a padded title": (lambda t: "Sales report,,,,\n" + csv(t), "--skip 1"),

@@ -86,7 +86,7 @@ def test_codes_that_some_would_read_as_numbers_are_text(run, codes, flag):
 
 
 @pytest.mark.parametrize("flag", ["", "--factors x"])
-@pytest.mark.parametrize("kind", ["csv", "int16", "float32", "category"])
+@pytest.mark.parametrize("kind", ["csv", "int16", "float16", "category"])
 def test_na_is_matched_by_value(run, kind, flag):
     table = pd.DataFrame({"x": [1, 2, -999, 3, 2], "y": [2, 4, 50, 6, -999.0]})
     if kind == "csv":
@@ -105,6 +105,7 @@ def test_na_is_matched_by_value(run, kind, flag):
         ("15/03/2024", "31/02/2024", "--date-format %d/%m/%Y"),
         ("2024-03-15 10:00 UTC", "2024-03-15 10:00 BST", ""),
         ("2024-03-15 10:00+01:00", "2024-03-15 10:00", ""),
+        ("15 Mar 2024", "15 Mar 24", ""),
         ("2024-03-15", "now", ""),
         ("2024-03-15", "2024.5", ""),
         *[("2 days", bad, "") for bad in ("1 year", "1 month", "P1M", "5", "1,5 days")],
@@ -116,6 +117,36 @@ def test_a_time_that_needs_a_guess_is_refused_with_its_row(run, good, bad, flags
     for files in ("bad.csv", "good.csv bad.csv"):
         _, err = run(f"predict {files} --response y {flags}", status=1)
         assert f"'x' of bad.csv, row 3, holds {bad!r}" in err
+
+
+@pytest.mark.parametrize(
+    ("flags", "cells"),
+    [
+        ("", {"1,234.5": 1234.5, "1,234,567": 1234567, "1'234": 1234, "1\u202f234": 1234}),
+        ("", {"(1,234.5)": -1234.5, "5-": -5, "\u22122": -2, "\uff11.\uff15": 1.5, "+.5": 0.5}),
+        ("--decimal ,", {"1.234,5": 1234.5, "1,234": 1.234, "1 234,5": 1234.5}),
+        ("--thousands", {"1,234": 1234, "1.234": 1.234}),
+        ("--thousands --decimal ,", {"1,234": 1.234, "1.234": 1234}),
+    ],
+)
+def test_numbers_are_read_as_spreadsheets_format_them(run, flags, cells):
+    loclm({"x": [-1e7, 0, 1e7]}, [-1e7, 0, 1e7], np.inf).save("m")
+    write("t.csv", x=list(cells))
+    run(f"predict m t.csv -o out.parquet {flags}")
+    assert_close(pd.read_parquet("out.parquet")["prediction"], list(cells.values()))
+
+
+@pytest.mark.parametrize(
+    ("cell", "flags"),
+    [
+        *[(cell, "") for cell in ("1,234", "1 234,567", "10\u00b2", "1-2", "(-1)", "12 34")],
+        *[(cell, "--decimal ,") for cell in ("1.234", "1.5", "1,234.5")],
+        *[(cell, "--thousands") for cell in ("1,23", "0,123")],
+    ],
+)
+def test_a_number_in_doubt_is_refused(run, line, cell, flags):
+    write("new.csv", x=["1", cell])
+    assert f"row 2, holds {cell!r}" in run(f"predict m new.csv {flags}", status=1)[1]
 
 
 def test_durations_are_read_in_any_plain_spelling(run):

@@ -101,7 +101,7 @@ class Masked(np.ndarray):
 
     @classmethod
     def of(cls, values):
-        array = np.nan_to_num(values, nan=-99).view(cls)
+        array = np.where(np.isnan(values), -99, values).view(cls)
         array.mask = np.isnan(values)
         return array
 
@@ -114,6 +114,9 @@ def test_any_mask_makes_values_missing(where):
     masked, expected = plain | {where: Masked.of(plain[where])}, loclm(**plain).fitted()
     assert_close(loclm(**masked).predict(masked["x"]), loclm(**plain).predict(plain["x"]))
     assert_close(loclm(**masked | {"x": [*map(Masked.of, plain["x"])]}).fitted(), expected)
+    assert_close(
+        loclm(**masked | {"y": [*map(Masked.of, map(np.array, plain["y"]))]}).fitted(), expected
+    )
     assert_close(LocalLinearRegressor().fit(*masked.values()).model_.fitted(), expected)
 
 

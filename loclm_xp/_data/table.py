@@ -155,7 +155,8 @@ def as_array(data: Any, source: str) -> Array:
         array = np.asarray(data)
     except ValueError:
         raise UserValueError(f"The rows of {source} differ in length.") from None
-    if array.ndim > 1 and isinstance(data, list | tuple) and any(map(_has_mask, data)):
+    rows = data if isinstance(data, list | tuple) else ()
+    if any(map(_has_mask, rows if array.ndim > 1 else rows[:1])):
         return np.ma.stack([as_array(row, source) for row in data])
     # NumPy would turn the numbers in a mixed list into text.
     return np.asarray(data, object) if array.dtype.kind in "US" else array

@@ -15,7 +15,7 @@ HOLDS = {"number": "numbers", "date": "dates", "time": "times of day", "duration
 _FEW_LEVELS = 12  # as many as there are months
 _JUDGED = 2000  # the commonest levels, which stand for all
 _COMMA_NUMBER = re.compile(r"\s*[-+]?\d[\d.\s]*,[\d,.]*\d\s*")
-_MONTH = (
+MONTH = (
     "(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?"
     "|sep(t|tember)?|oct(ober)?|nov(ember)?|dec(ember)?)"
 )
@@ -24,8 +24,8 @@ _CLOCK = r"\d+:\d\d([:.,]\d+)*"
 _LOOKS: dict[Unit, str] = {
     "date": (
         r"([a-z]{3,9},? )?(\d{1,4}[-/.] ?\d\d?[-/.] ?\d{1,4}|\d{4}[-/]\d\d|\d\d?/\d{4}"
-        rf"|\d\d?\W*{_MONTH}(\W*\d{{2,4}})?|\d{{4}}\W*{_MONTH}(\W*\d\d?)?"
-        rf"|{_MONTH}\W*(\d\d?\W+)?\d{{1,4}}|\d{{4}}\W?[qmw]\d\d?|q[1-4]\W?\d{{4}})(,?[ t].*)?"
+        rf"|\d\d?\W*{MONTH}(\W*\d{{2,4}})?|\d{{4}}\W*{MONTH}(\W*\d\d?)?"
+        rf"|{MONTH}\W*(\d\d?\W+)?\d{{1,4}}|\d{{4}}\W?[qmw]\d\d?|q[1-4]\W?\d{{4}})(,?[ t].*)?"
     ),
     "time": rf"{_CLOCK}\s*([ap]\.?m\.?)?",
     "duration": rf"-?\d+ days?(,? \+?{_CLOCK})?",

@@ -48,10 +48,12 @@ def _run(arguments: Namespace) -> int:
     except BadValue as error:
         place = f"Column {error.column!r} of {error.source}, row {error.row + 1},"
         return _fail(f"{place} {error.problem}")
-    except MemoryError:
-        return _fail("out of memory. Use fewer training rows or columns.")
-    except (UserError, OSError) as error:  # any other is a bug of ours, and shows as one
+    except (UserError, OSError) as error:
         return _fail(str(error))
+    except Exception as error:
+        if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":  # torch's
+            return _fail("out of memory. Use fewer training rows or columns.")
+        raise  # a bug of ours
     for message in CountedWarning.totals(record.message for record in caught):
         _say("warning", message)
     return 0

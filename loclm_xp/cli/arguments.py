@@ -179,6 +179,7 @@ def _add_file_flags(command: Any) -> None:
     )
     add("--quote", type=_character, default='"', help="around a field; '' for none")
     add("--decimal", default=".", choices=(".", ","), metavar="MARK", help="'.' (default) or ','")
+    add("--thousands", action="store_true", help="1,234 is 1234; with --decimal , so is 1.234")
     add("--encoding", type=_encoding, default="utf-8", help="such as cp1252 (default: utf-8)")
     add(
         "--date-format",

@@ -13,7 +13,7 @@ from pyarrow import compute
 from pyarrow import csv as arrow_csv
 
 from .._messages import UserValueError, counted
-from .inputs import Input
+from .inputs import Input, copy_of
 
 _BLOCK_BYTES = 1 << 22  # of a batch, and so the most in one row
 _SAMPLE_LINES = 200
@@ -37,6 +37,13 @@ def text_batches(
     """Yield at least one batch, under the names in the header."""
     csv.field_size_limit(_BLOCK_BYTES)
     try:
+        if dialect.encoding != "utf-8":
+            # Arrow would decode in Python on a thread of its own, which can hang after an error.
+            with _text(table, dialect) as text:
+                chunks = iter(lambda: text.read(_BLOCK_BYTES).encode(), b"")
+                with copy_of(table.name, chunks) as copy:
+                    yield from text_batches(copy, dialect._replace(encoding="utf-8"), count_wanted)
+            return
         with _text(table, dialect) as text:
             lines = [*islice(text, dialect.skip, dialect.skip + _SAMPLE_LINES)]
         if lines and len(first := lines[0].rstrip("\r\n")) == 5 and first.startswith("sep="):
@@ -99,7 +106,6 @@ def _body(table: Input, dialect: Dialect, width: int, skip: int) -> Iterator[pa.
         block_size=_BLOCK_BYTES,
         skip_rows=skip,
         column_names=names,
-        encoding=dialect.encoding,
     )
     parsing = arrow_csv.ParseOptions(
         delimiter=dialect.delimiter,

@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 
 
 def reader_for(flags: Namespace) -> Reader:
-    return Reader(flags.decimal, flags.date_format or (), flags.na or ())
+    return Reader(flags.decimal, flags.thousands, flags.date_format or (), flags.na or ())
 
 
 def dialect_of(flags: Namespace, new: bool = False) -> Dialect:

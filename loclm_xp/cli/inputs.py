@@ -1,8 +1,7 @@
 """What TRAIN and NEW name, as something that can be read more than once."""
 
 import os
-import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,9 +31,10 @@ class Input:
 
     @property
     def is_model(self) -> bool:
-        # A workbook is a zip too. The name of the first member starts at byte 30.
-        named = self.start[30:] == b"header.npy" or self.name.endswith(".loclm")
-        return named or (self.start.startswith(SIGNATURE) and len(self.start) < 40)
+        is_other_zip = self.name.lower().endswith((".xlsx", ".ods", ".zip"))
+        # Either sign will do, so that a model that is damaged in the other is reported as that.
+        is_zip = self.start.startswith(SIGNATURE) or self.start[30:] == b"header.npy"
+        return is_zip and not is_other_zip
 
 
 @contextmanager
@@ -46,8 +46,16 @@ def open_input(name: str) -> Iterator[Input]:
     if descriptor is None and (os.path.isfile(name) or os.path.isdir(name)):
         yield Input(name, Path(os.path.realpath(name)))
         return
+    with open(name if descriptor is None else os.dup(descriptor), "rb") as stream:
+        chunks = iter(lambda: stream.read(1 << 20), b"")
+        with copy_of("standard input" if name == "-" else name, chunks) as copy:
+            yield copy
+
+
+@contextmanager
+def copy_of(name: str, chunks: Iterable[bytes]) -> Iterator[Input]:
     with TemporaryDirectory() as folder:
-        copy, source = Path(folder) / "input", name if descriptor is None else os.dup(descriptor)
-        with open(source, "rb") as stream, copy.open("wb") as file:
-            shutil.copyfileobj(stream, file)
-        yield Input("standard input" if name == "-" else name, copy)
+        path = Path(folder) / "input"
+        with path.open("wb") as file:
+            file.writelines(chunks)
+        yield Input(name, path)

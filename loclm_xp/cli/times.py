@@ -10,7 +10,13 @@ from contextlib import suppress
 import pyarrow as pa
 from pyarrow import compute
 
+from .._data.text import MONTH
+
 _ISO_DATE = r"^\d{4}(-\d\d$|[-/.]\d\d?[-/.]\d)"
+_NAMED_MONTH = (
+    rf"(?i)^([a-z]+, )?(\d\d?[-. ]+{MONTH}|{MONTH}\.? \d\d?)[-., ]+[1-9]\d\d\d"
+    r"(,? \d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?)?$"
+)
 _OFFSET = r":\d\d(\.\d+)? ?(Z|[-+]\d\d(:?\d\d)?)$"
 _CLOCK = r"\d+:\d\d:\d\d(\.\d+)?"
 _DURATION = rf"^-?((\d+(\.\d+)? ?[a-zD]+,? ?)*(\+?{_CLOCK})?|P(\d+D)?(T[\d.HMS]+)?)$"
@@ -21,19 +27,19 @@ def is_time_of_day(form: str) -> bool:
 
 
 def dates(text: pa.Array, forms: Sequence[str], iso: bool = True) -> pa.Array:
-    """Read by the first of the formats that fits each value, or else as ISO 8601."""
+    """Read by the first of the formats that fits each value, or else as ISO 8601 or 3 Jan 2024."""
     import pandas as pd
 
     forms = [form for form in forms if not is_time_of_day(form)]
     if iso and not forms:
-        with suppress(pa.ArrowInvalid):  # the commonest form, ten times as fast
+        with suppress(pa.ArrowInvalid):  # the commonest form needs no more
             return text.cast(pa.timestamp("ns"))
     trials = [(form, text, "%z" in form.lower()) for form in forms]
     if iso:
         plain = compute.replace_substring_regex(_only(text, _ISO_DATE), " ?(UTC|GMT)$", "Z")
         zoned = _only(plain, _OFFSET)
         trials += [("ISO8601", compute.if_else(zoned.is_null(), plain, None), False)]
-        trials += [("ISO8601", zoned, True)]
+        trials += [("ISO8601", zoned, True), ("mixed", _only(text, _NAMED_MONTH), False)]
     found, zones = [], {}
     for form, some, has_zone in trials:
         found.append(_parsed(some, form))
@@ -66,6 +72,9 @@ def _parsed(text: pa.Array, form: str) -> pa.Array:
 
     if text.null_count == len(text):
         return pa.nulls(len(text), pa.timestamp("us"))
+    for zone in (None, "UTC") if form == "ISO8601" else ():
+        with suppress(pa.ArrowInvalid):  # Arrow takes fewer forms, but makes no object of each
+            return text.cast(pa.timestamp("ns", zone)).cast(pa.timestamp("ns"))
     cells = _only(text, r"\d").to_numpy(zero_copy_only=False)
     return pa.array(pd.to_datetime(cells, format=form, errors="coerce", utc=True).tz_localize(None))
 

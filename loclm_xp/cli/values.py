@@ -10,16 +10,17 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import compute
 
-from .._data.numbers import LARGE
 from .._data.text import NUMBER, meant_as
 from .._data.variables import Variable
 from .._messages import BadValue, option
-from . import times
+from . import numerals, times
 from .arguments import MISSING
-from .delimited import holds_any
 
 _ADVICE = {
-    "number": "a number. Correct it, or pass --na for a missing value or --decimal for the mark",
+    "number": (
+        "a number. Correct it, or pass --na for a missing value, --decimal for the mark, "
+        "or --thousands if its digits are in groups"
+    ),
     "date": "a date like the others. Correct it, or pass --date-format, such as '%d/%m/%Y'",
     "time": "a time of day such as 13:30:00. Correct it, or pass --date-format, such as '%I:%M %p'",
     "duration": "a duration of fixed length, such as '2 days' or 01:30:00. Correct it",
@@ -29,13 +30,15 @@ _ADVICE = {
 class Reader:
     """Reads the columns of training data and of new data by one set of conventions."""
 
-    def __init__(self, decimal: str, date_formats: Sequence[str], na: Sequence[str]) -> None:
+    def __init__(
+        self, decimal: str, thousands: bool, date_formats: Sequence[str], na: Sequence[str]
+    ) -> None:
         self._decimal, self._formats = decimal, date_formats
         self._na, self._missing = na, ["", *(na or MISSING)]
         self._parsers: dict[str, Callable[[pa.Array], pa.Array]] = {
             "formatted": lambda text: times.dates(text, date_formats, iso=False),
-            "number": self._numbers,
-            "boolean": _booleans,
+            "number": lambda text: numerals.numbers(text, decimal, thousands),
+            "boolean": numerals.booleans,
             "date": lambda text: times.dates(text, date_formats),
             "time": lambda text: times.times_of_day(text, date_formats),
             "duration": times.durations,
@@ -72,12 +75,13 @@ class Reader:
         known: dict[Any, str | None] = dict.fromkeys(self._missing)
         known |= {self._value(cell.replace(".", self._decimal)): None for cell in self._na}
         for level in variable.levels:
-            key = _composed(level.strip()) if isinstance(level, str) else Decimal(str(level + 0))
+            key = _composed(level) if isinstance(level, str) else Decimal(str(level + 0))
             known[key] = str(level)
+        known |= {level: level for level in variable.levels if isinstance(level, str)}
 
         def level_of(cell: str) -> str | None:
-            cell = _composed(cell.strip())
-            return known.get(cell, known.get(self._value(cell), cell))
+            spellings = (cell, plain := _composed(cell), self._value(plain))
+            return next((known[each] for each in spellings if each in known), plain)
 
         return _mapped(column, level_of)
 
@@ -94,6 +98,7 @@ class Reader:
         if self._na and pa.types.is_dictionary(values.type):
             gone = self._without_na(values.dictionary).is_null().take(values.indices)
             return pa.DictionaryArray.from_arrays(_nulled(values.indices, gone), values.dictionary)
+        values = values.cast(pa.float32()) if pa.types.is_float16(values.type) else values
         for cell in () if pa.types.is_boolean(values.type) else self._na:
             number = self._value(cell)
             is_whole = not isinstance(number, str) and number == int(number)
@@ -101,18 +106,6 @@ class Reader:
                 value = pa.scalar(str(int(number) if is_whole else number)).cast(values.type)
                 values = _nulled(values, compute.equal(values, value))
         return values
-
-    def _numbers(self, text: pa.Array) -> pa.Array:
-        if self._decimal == ",":  # a point is then refused: it may be a thousands mark or a slip
-            text = compute.replace_substring(compute.replace_substring(text, ".", "?"), ",", ".")
-        if holds_any(text, "\N{MINUS SIGN}"):
-            text = compute.replace_substring(text, "\N{MINUS SIGN}", "-")
-        numbers = text.cast(pa.float64())
-        if (compute.max(compute.abs(numbers)).as_py() or 0) >= LARGE:
-            for exact in (pa.int64(), pa.decimal128(38)):
-                with suppress(pa.ArrowInvalid):
-                    return text.cast(exact)
-        return numbers
 
     def _tried(self, kind: str, text: pa.Array) -> pa.Array | None:
         try:
@@ -136,10 +129,6 @@ def _merges(numbers: pa.Array, text: pa.Array) -> bool:
     return len(numbers.drop_null().unique()) < len(text.filter(numbers.is_valid()).unique())
 
 
-def _booleans(text: pa.Array) -> pa.Array:
-    return compute.replace_substring_regex(text, "^[01]$", "?").cast(pa.bool_())
-
-
 def _nulled(values: pa.Array, where: pa.Array) -> pa.Array:
     return compute.if_else(where, None, values) if where.true_count else values
 
@@ -151,8 +140,8 @@ def _mapped(text: pa.Array, convert: Callable[[str], str | None]) -> pa.Array:
 
 
 def _composed(label: str) -> str:
-    """An accented letter is one character on Windows and two on a Mac."""
-    return unicodedata.normalize("NFC", label)
+    """Drop what cannot be seen: padding, the kind of a space, and how an accent is stored."""
+    return unicodedata.normalize("NFC", label).replace("\xa0", " ").strip("\0").strip()
 
 
 def _is_text(kind: pa.DataType) -> bool:

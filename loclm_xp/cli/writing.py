@@ -66,9 +66,15 @@ def _text(column: pa.ChunkedArray, decimal: str) -> pa.Array:
     if isinstance(kind, pa.BaseExtensionType):
         values = pa.array(values.to_pandas().map(str, na_action="ignore"), pa.string())
     elif types.is_nested(kind) or types.is_duration(kind) or "binary" in str(kind):
-        values = pa.array([v if v is None else str(v) for v in values.to_pylist()], pa.string())
+        values = pa.array(map(_spelled, values.to_pylist()), pa.string())
     text = values.cast(pa.string())
     if types.is_timestamp(kind) or types.is_time(kind):
         return compute.replace_substring_regex(text, r"\.0+($|[-+Z])", r"\1")
     is_fraction = types.is_floating(kind) or types.is_decimal(kind)
     return compute.replace_substring(text, ".", decimal) if is_fraction and decimal != "." else text
+
+
+def _spelled(value: object) -> str | None:
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return None if value is None else str(value)
