@@ -324,7 +324,15 @@ def test_each_file_has_its_own_skip_and_the_delimiter_can_be_named(run, tmp_path
     assert_close(predictions(out, sep=";", decimal=","), [4])
 
 
-@pytest.mark.parametrize("codes", [["01", "1", "1.1", "1.10"], [str(2**60 + i) for i in range(4)]])
+@pytest.mark.parametrize(
+    "codes",
+    [
+        ["01", "1", "1.1", "1.10"],
+        [str(2**60 + i) for i in range(4)],
+        ["(1)", "2-", "1 200", "4"],
+        [f"{i / 10:.18e}" for i in range(4)],
+    ],
+)
 def test_codes_named_as_factors_are_never_merged(run, codes):
     pd.DataFrame({"x": codes * 2, "y": [1, 5, 9, 20] * 2}).to_csv("t.csv", index=False)
     assert_close(

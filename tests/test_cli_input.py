@@ -230,6 +230,14 @@ def test_a_path_through_a_link_is_the_file_that_the_system_opens(run, line):
     assert_close(pd.read_csv("far/out.csv")["prediction"], [5])
 
 
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz"])
+def test_a_byte_of_another_encoding_far_down_a_file_names_the_flag(run, line, name):
+    data = ("x,town\n" + "1,Bonn\n" * 5000 + "2,Köln\n").encode("cp1252")
+    Path(name).write_bytes(gzip.compress(data) if name.endswith("gz") else data)
+    assert "--encoding cp1252" in run("predict m", name, status=1)[1]
+    assert run("predict m --encoding cp1252", name)[0].splitlines()[-1].startswith("2,Köln,")
+
+
 @pytest.mark.parametrize("fault", ["checksum", "cut"])
 def test_a_damaged_gzip_is_refused(run, line, fault):
     data = bytearray(gzip.compress(b"x\n" + b"1\n" * 50_000))

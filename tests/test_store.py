@@ -39,6 +39,7 @@ def test_a_file_of_format_1_opens_whole(place):
     assert (opened.columns, opened.tau) == (["day", "shop[süd]"], {"day": 30, "shop": 2})
     assert "2 robust passes, tol=0.01 (interpolated)" in repr(opened)
     assert_close(opened.interval(table.head(9)).upper, fit.interval(table.head(9)).upper)
+    assert_close(opened.coef(table.head(9)), fit.coef(table.head(9)))
     assert_close(opened.fitted(), fit.fitted(), 0.02)
     assert_close(
         opened.predict({"day": table["day"][[7, 300]], "shop": ["north", "new"]}),

@@ -148,10 +148,9 @@ class Smoother:
         return tuple(map(self.backend.move, found))
 
     def _plain(self, request: Request) -> Request:
-        left_out = None if request.left_out is None else _for_core(request.left_out, self.settings)
-        return replace(
-            request, queries=_for_core(request.queries, self.settings), left_out=left_out
-        )
+        names = ("queries", "left_out", "intercept_at")
+        arrays = {name: array for name in names if (array := getattr(request, name)) is not None}
+        return replace(request, **{name: _for_core(a, self.settings) for name, a in arrays.items()})
 
     def _execution(
         self, dtype: str | None = None, on_progress: Callable[[int], Any] | None = None

@@ -18,7 +18,8 @@ def numbers(text: pa.Array, decimal: str, grouped: bool) -> pa.Array:
     except pa.ArrowInvalid:
         text = _plain(text, grouped)
         found = text.cast(pa.float64())
-    if (compute.max(compute.abs(found)).as_py() or 0) >= LARGE:
+    is_large = (compute.max(compute.abs(found)).as_py() or 0) >= LARGE
+    if is_large and not compute.match_substring_regex(text, "[eE]").true_count:
         for exact in (pa.int64(), pa.decimal128(38)):
             with suppress(pa.ArrowInvalid):
                 return text.cast(exact)

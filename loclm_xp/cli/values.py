@@ -56,7 +56,7 @@ class Reader:
         formatted = ["formatted", "time"] if self._formats and not kind else []
         for attempt in (*formatted, "number", "boolean"):
             values = self._tried(attempt, text.drop_null()[:1]) and self._tried(attempt, text)
-            if values and not (kind and attempt == "number" and _merges(values, text)):
+            if values and not (kind and attempt == "number" and not self._are_codes(text)):
                 return values
         levels, counts = text.drop_null().value_counts().flatten()
         if not kind and (meant := meant_as(levels.to_pylist(), counts.to_numpy())):
@@ -73,11 +73,9 @@ class Reader:
             return self._read(self._trimmed(column), variable.kind, name)
         # A level is known to the library by its text, so other spellings are mapped to that.
         known: dict[Any, str | None] = dict.fromkeys(self._missing)
-        known |= {self._value(cell.replace(".", self._decimal)): None for cell in self._na}
-        for level in variable.levels:
-            key = _composed(level) if isinstance(level, str) else Decimal(str(level + 0))
-            known[key] = str(level)
-        known |= {level: level for level in variable.levels if isinstance(level, str)}
+        known |= dict.fromkeys(map(self._value, self._na))
+        known |= {_composed(str(level)): str(level) for level in variable.levels}
+        known |= {level: str(level) for level in variable.levels}
 
         def level_of(cell: str) -> str | None:
             spellings = (cell, plain := _composed(cell), self._value(plain))
@@ -85,9 +83,17 @@ class Reader:
 
         return _mapped(column, level_of)
 
-    def _value(self, cell: str) -> Decimal | str:
+    def _value(self, cell: str) -> int | float | str:
         number = {"true": "1", "false": "0"}.get(cell.lower(), cell.replace(self._decimal, "."))
-        return Decimal(number) if NUMBER.fullmatch(number) else cell
+        if not NUMBER.fullmatch(number):
+            return cell
+        return int(Decimal(number)) if float(number).is_integer() else float(number)
+
+    def _are_codes(self, text: pa.Array) -> bool:
+        """Return whether labels are plain numbers, with no two alike as 1.1 and 1.10 are."""
+        values = [*map(self._value, text.drop_null().unique().to_pylist())]
+        values = [value for value in values if value not in map(self._value, self._na)]
+        return len({value for value in values if not isinstance(value, str)}) == len(values)
 
     def _trimmed(self, column: pa.Array) -> pa.Array:
         text = compute.utf8_trim_whitespace(column.cast(pa.string()))
@@ -100,10 +106,9 @@ class Reader:
             return pa.DictionaryArray.from_arrays(_nulled(values.indices, gone), values.dictionary)
         values = values.cast(pa.float32()) if pa.types.is_float16(values.type) else values
         for cell in () if pa.types.is_boolean(values.type) else self._na:
-            number = self._value(cell)
-            is_whole = not isinstance(number, str) and number == int(number)
             with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):  # it is of another type
-                value = pa.scalar(str(int(number) if is_whole else number)).cast(values.type)
+                spelled = cell if _is_text(values.type) else str(self._value(cell))
+                value = pa.scalar(spelled).cast(values.type)
                 values = _nulled(values, compute.equal(values, value))
         return values
 
@@ -122,11 +127,6 @@ class Reader:
         )
         problem = f"holds {text[row].as_py()!r}, which is not {_ADVICE[kind]}{hint}."
         raise BadValue("the table", name, row, problem)
-
-
-def _merges(numbers: pa.Array, text: pa.Array) -> bool:
-    """Return whether codes such as 1.1 and 1.10 would become one level as numbers."""
-    return len(numbers.drop_null().unique()) < len(text.filter(numbers.is_valid()).unique())
 
 
 def _nulled(values: pa.Array, where: pa.Array) -> pa.Array:
