@@ -1,13 +1,15 @@
-"""Warnings, progress, errors that point at a value, and the phrases that they share."""
+"""Warnings, progress, the errors that a user can mend, and the phrases that they share."""
 
 import inspect
 import os
+import shlex
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_options_are_flags = False
 
 
 class LoclmWarning(UserWarning):
@@ -27,19 +29,56 @@ class CountedWarning(LoclmWarning):
         return f"{counted(self.count, 'row')} {self.predicate}{where}"
 
     @classmethod
+    @contextmanager
+    def counting_from(cls, first: int) -> Iterator[None]:
+        """Renumber the rows that are warned of in a batch which starts at position `first`."""
+        with warnings.catch_warnings(record=True) as caught:
+            yield
+        for each in (record.message for record in caught):
+            if isinstance(each, cls):
+                each = cls(each.count, each.predicate, [first + row for row in each.rows])
+            warnings.warn(each, stacklevel=1)
+
+    @classmethod
     def totals(cls, caught: Iterable[object]) -> list[str]:
-        """Return each message once, with its counts summed."""
+        """Return each message once, with its counts summed and its rows counted from 1."""
         counts: Counter[str] = Counter()
+        rows: defaultdict[str, list[int]] = defaultdict(list)
         others = []
         for warning in caught:
             if isinstance(warning, cls):
                 counts[warning.predicate] += warning.count
+                rows[warning.predicate] += [row + 1 for row in warning.rows]
             else:
                 others.append(str(warning))
-        return [*dict.fromkeys(others), *(str(cls(count, text)) for text, count in counts.items())]
+        where = {
+            text: f" See row {listing(own, 5, counts[text])}." for text, own in rows.items() if own
+        }
+        totals = (str(cls(count, text)) + where.get(text, "") for text, count in counts.items())
+        return [*dict.fromkeys(others), *totals]
 
 
-class BadValue(ValueError):
+class UserError(Exception):
+    """A fault in what was given or installed, with its cure. Any other error is a bug of ours."""
+
+
+class UserValueError(UserError, ValueError):
+    pass
+
+
+class UserTypeError(UserError, TypeError):
+    pass
+
+
+class UserRuntimeError(UserError, RuntimeError):
+    pass
+
+
+class UserImportError(UserError, ImportError):
+    pass
+
+
+class BadValue(UserValueError):
     """One value of a table cannot be used. A reader of part of a file can renumber its row."""
 
     def __init__(self, source: str, column: Hashable, row: int, problem: str) -> None:
@@ -73,6 +112,24 @@ def progress_bar(fits: int, shown: bool) -> Iterator[Callable[[int], object] | N
 
     with tqdm(total=fits, unit="fit", unit_scale=True, desc="loclm") as bar:
         yield bar.update
+
+
+def option(name: str, value: object) -> str:
+    """Return an option as its user would type it: an argument, or a flag of the command."""
+    if not _options_are_flags:
+        return f"{name}={value!r}"
+    values = value if isinstance(value, list) else [value]
+    return shlex.join(["--" + name.replace("_", "-"), *map(str, values)])
+
+
+@contextmanager
+def options_as_flags() -> Iterator[None]:
+    global _options_are_flags  # and no context variable, which other threads would not see
+    _options_are_flags = True
+    try:
+        yield
+    finally:
+        _options_are_flags = False
 
 
 def listing(items: Iterable[object], most: int = 10, total: int | None = None) -> str:

@@ -13,7 +13,16 @@ from triton.backends.compiler import GPUTarget
 
 from loclm_xp._geometry.kernels import KERNELS
 from loclm_xp._moments.engines import triton as engine
-from loclm_xp._moments.engines.base import Features, Weighting
+from loclm_xp._moments.engines.base import (
+    ERROR,
+    GAIN,
+    HIT,
+    PULL,
+    WEIGHT,
+    Features,
+    Pairs,
+    Weighting,
+)
 
 
 class AbsentGpu:
@@ -53,3 +62,13 @@ for dtype, columns, queries, rows, features, kernel, power in [
     )
     distances.survey(q[0], q[0], collect=kernel != "gaussian")
     engine._least(*distances)
+    if (queries == 100 and dtype == torch.float64) or queries == 1:
+        weighting = Weighting(KERNELS[kernel], q[:1], q[0], 1)
+        anchors = q[[0, 0]]
+        pairs = Pairs(
+            q, x, weighting, [q] * 3, [x] * 3, x[0], x[0], q[0], anchors, anchors, anchors
+        )
+        engine.gradient_sums(pairs, True, [(PULL, x), (HIT, x)])
+        engine.gradient_sums(
+            pairs, False, [(kind, q) for kind in (PULL, GAIN, ERROR, WEIGHT)[:queries]]
+        )

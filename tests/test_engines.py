@@ -148,6 +148,7 @@ def test_counting_finds_any_rank_without_a_full_sort(monkeypatch, shape, ranks):
     ).reshape(3, 4, -1)
     values = {"sorted": np.sort(values), "constant": values * 0}.get(shape, values)
     sorted_sizes, sort = [], array_api_strict.sort
+    monkeypatch.setattr(counting, "_SORTED_WHOLE", 0)
     monkeypatch.setattr(primitives, "on_gpu", lambda _: True)  # the way that CuPy takes
     monkeypatch.setattr(
         array_api_strict, "sort", lambda a, **k: sorted_sizes.append(a.shape[-1]) or sort(a, **k)
@@ -194,4 +195,9 @@ def test_the_triton_kernels_compile(capability):
         [sys.executable, script, str(capability)], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr[-3000:]
-    assert set(done.stdout.split()) == {"survey_kernel", "least_kernel", "sums_kernel"}
+    assert set(done.stdout.split()) == {
+        "survey_kernel",
+        "least_kernel",
+        "sums_kernel",
+        "gradient_kernel",
+    }

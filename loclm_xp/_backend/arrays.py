@@ -99,8 +99,11 @@ def host_view(array: Array) -> Array:
 
 def block_elements(like: Array) -> int:
     """Return how many elements one temporary of a block of work should hold."""
-    if not on_gpu(like):
-        return 1 << 20
+    # A block holds up to a dozen such temporaries of 8 bytes an element.
+    return int(min(max(_free_bytes(like) // 128, 1 << 20), 1 << 26)) if on_gpu(like) else 1 << 20
+
+
+def _free_bytes(like: Array) -> int:
     if compat.is_cupy_array(like):
         import cupy
 
@@ -112,8 +115,7 @@ def block_elements(like: Array) -> int:
         free = torch.cuda.mem_get_info(like.device)[0] + cached
     else:
         free = 1 << 31
-    # A block holds up to a dozen such temporaries of 8 bytes an element.
-    return int(min(max(free // 128, 1 << 20), 1 << 26))
+    return int(free)
 
 
 def float32_is_reduced(like: Array) -> bool:

@@ -5,7 +5,7 @@ That settles nearly every list at once. The others are narrowed by pivots drawn 
 which ends whatever the ties or the distribution.
 """
 
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from .arrays import Array, beside, device_of, indices, namespace
 
 CAPACITY = 256  # values that a bracket may hold when it is sorted
 _FIRST_SAMPLE = 128
+_SORTED_WHOLE = 1 << 22  # values that are sooner sorted than gone round again
 
 
 class Survey(NamedTuple):
@@ -39,44 +40,59 @@ class Lists(Protocol):
         """Return some lists (C, U) of each cell."""
 
 
+_Surveys: TypeAlias = list[tuple[Array, Array, Survey]]  # each with its `low` and `high`
+
+
 def select(lists: Lists, ranks: np.ndarray) -> Array:
     """Return (R, C, Q) the values at ascending ranks (R, C or 1), counted from 0."""
     stride = -(-lists.size // _FIRST_SAMPLE)
     sample = lists.sample(stride)
-    xp, found = namespace(sample), []
-    sample = xp.sort(sample, axis=-1, stable=False)
-    for index, own in enumerate(ranks):
-        if stride == 1:
-            found.append(_at(sample, own))
-            continue
-        if not index or (own > ranks[index - 1] + 1).any():  # else the last bracket will do
-            surveys = _close_in(lists, sample, own)
-        rank = indices(own[:, None], sample)
-        bracket = (xp.full_like(sample[..., 0], -xp.inf), xp.full_like(sample[..., 0], xp.inf))
-        for low, high, survey in surveys:
-            bracket = _tightened(*bracket, low, high, survey, rank)
-        found.append(_settle(lists, rank, *bracket, surveys[-1][2]))
-    return xp.stack(found)
-
-
-def _at(values: Array, positions: np.ndarray) -> Array:
-    """Return (C, Q) from values (C, Q, any), at one position (C or 1,) for each cell."""
-    if (positions == positions[0]).all():
-        return values[..., int(positions[0])]
-    xp, slots = namespace(values), indices(positions[:, None, None], values)
-    return xp.take_along_axis(values, xp.broadcast_to(slots, (*values.shape[:2], 1)), axis=2)[
-        ..., 0
-    ]
-
-
-def _close_in(lists: Lists, sample: Array, ranks: np.ndarray) -> list[tuple[Array, Array, Survey]]:
-    """Return the surveys of whole lists that interpolation leads to; the last one collects."""
-    xp, size, last = namespace(sample), lists.size, sample.shape[-1] - 1
-    shares = (ranks + 1) / size
+    xp, (cells, count, _) = namespace(sample), sample.shape
+    sample, ranks = (
+        xp.sort(sample, axis=-1, stable=False),
+        np.broadcast_to(ranks, (len(ranks), cells)),
+    )
+    if stride == 1:
+        return xp.moveaxis(_at(sample, indices(ranks.T[:, None, :], sample)), -1, 0)
+    # A rank and the next share a search. Other ranks each search their own copy of the lists.
+    first = [0]
+    for index in range(1, len(ranks)):
+        first += [index] * bool(
+            index > first[-1] + 1 or (ranks[index] > ranks[index - 1] + 1).any()
+        )
+    last = [*(index - 1 for index in first[1:]), len(ranks) - 1]
+    own = np.array([ranks[first], ranks[last]]).T  # (C, searches, 2)
+    shares = (own[..., 0] + 1) / lists.size
+    top = sample.shape[-1] - 1
     spread = float(1.5 * (shares * (1 - shares)).max() ** 0.5)
-    middle, reach = (shares * last).astype(int), 2 + int(1.5 * spread * last**0.5)
-    low, high = (_at(sample, (middle + step).clip(0, last)) for step in (-reach, reach))
-    share = beside(shares[:, None], sample)
+    reach = (2 + int(1.5 * spread * top**0.5)) * np.array([[[-1]], [[1]]])
+    ends = indices(((shares * top).astype(int) + reach).clip(0, top)[:, :, None, :], sample)
+    low, high = (xp.reshape(_at(sample, end), (cells, -1)) for end in xp.unstack(ends))
+
+    def by_list(values: Array) -> Array:
+        spread_out = xp.broadcast_to(values[:, None, ...], (cells, count, *values.shape[1:]))
+        return xp.reshape(spread_out, (cells, -1, *values.shape[2:]))
+
+    if first[1:]:
+        copies = xp.arange(count * len(first), device=device_of(sample)) // len(first)
+        lists = lists.subset(xp.broadcast_to(copies, low.shape))
+    surveys = _close_in(lists, low, high, by_list(beside(shares, sample)), spread)
+    found = _settle(lists, by_list(indices(own, sample)), None, surveys)
+    found = xp.reshape(found, (cells, count, -1))
+    slots = [2 * np.searchsorted(last, index) + (index not in first) for index in range(len(ranks))]
+    return xp.moveaxis(_at(found, indices(np.reshape(slots, (1, 1, -1)), found)), -1, 0)
+
+
+def _at(values: Array, slots: Array) -> Array:
+    """Return values (C, Q, any) at slots (C or 1, Q or 1, k) of their last axis."""
+    xp = namespace(values)
+    slots = xp.broadcast_to(slots, (*values.shape[:2], slots.shape[2]))
+    return xp.take_along_axis(values, slots, axis=2)
+
+
+def _close_in(lists: Lists, low: Array, high: Array, share: Array, spread: float) -> _Surveys:
+    """Return the surveys of whole lists that interpolation leads to; the last one collects."""
+    xp, size = namespace(low), lists.size
     for stride in (32, 4, 1):
         seen = -(-size // stride)
         if stride > 1 and seen < 4 * _FIRST_SAMPLE:
@@ -85,22 +101,79 @@ def _close_in(lists: Lists, sample: Array, ranks: np.ndarray) -> list[tuple[Arra
         upto, below = (xp.astype(count, low.dtype) for count in counted[2][:2])
         slope = (high - low) / xp.where(below > upto, below - upto, 1.0)
         guess = low + slope * (share * seen - upto)
-        margin = spread * seen**0.5 + 2 if stride > 1 else min(20 + size**0.5 / 13, CAPACITY / 2.6)
-        low, high = guess - slope * margin, guess + slope * margin
-    return [counted, (low, high, _collected(lists, low, high))]
+        margin = spread * seen**0.5 + 2 if stride > 1 else min(20 + size**0.5 / 9, CAPACITY / 2.6)
+        step = slope * margin
+        low, high = guess - step, guess + step
+    return [counted, (low, high, lists.survey(low, high, collect=True))]
 
 
-def _collected(lists: Lists, low: Array, high: Array) -> Survey:
-    survey = lists.survey(low, high, collect=True)
-    return survey._replace(inside=namespace(low).sort(survey.inside, axis=-1, stable=False))
+def _settle(
+    lists: Lists, ranks: Array, bracket: tuple[Array, Array] | None, surveys: _Surveys
+) -> Array:
+    """Return the values at ranks (C, Q, W), which lie in any open `bracket` (C, Q).
+
+    Those that the last survey collected are read off, and the others go round again.
+    """
+    xp, survey, width = namespace(ranks), surveys[-1][2], ranks.shape[2]
+    inside = xp.sort(survey.inside, axis=-1, stable=False)
+    count, place = (
+        (survey.below_high - survey.upto_low)[..., None],
+        ranks - survey.upto_low[..., None],
+    )
+    hit = (place >= 0) & (place < count)
+    found, pending = _at(inside, place % CAPACITY), ~(hit & (count <= CAPACITY))
+    if bracket is not None:  # one that holds a single value ends any tie
+        least = _step(bracket[0], 1)[..., None]
+        tied = least >= _step(bracket[1], -1)[..., None]
+        found, pending = xp.where(tied, least, found), pending & ~tied
+    flat = xp.reshape(pending, (ranks.shape[0], -1))
+    most = int(xp.max(xp.count_nonzero(flat, axis=1)))
+    if not most:
+        return found
+
+    order = xp.argsort(xp.astype(flat, xp.int8), axis=1, descending=True, stable=True)
+    picks = order[:, :most]
+    owners, rank = picks // width, xp.take_along_axis(xp.reshape(ranks, flat.shape), picks, axis=1)
+    fewer = lists.subset(owners)
+    if ranks.shape[0] * most * lists.size <= _SORTED_WHOLE:
+        rest = _at(xp.sort(fewer.sample(1), axis=-1, stable=False), rank[..., None])
+    else:
+
+        def own(values: Array) -> Array:
+            return xp.take_along_axis(values, owners, axis=1)
+
+        floor, ceiling = map(own, bracket) if bracket else (-xp.inf, xp.inf)
+        for low, high, counts in surveys:
+            upto, below = own(counts.upto_low), own(counts.below_high)
+            floor, ceiling = _tightened(
+                floor, ceiling, own(low), own(high), upto <= rank, below > rank
+            )
+        # A bracket that overflowed gives pivots about the rank; one that missed is surveyed whole.
+        overflowed = (upto <= rank) & (below > rank)
+        middle = (rank - upto) * CAPACITY // xp.where(overflowed, below - upto, 1)
+        sample = xp.take_along_axis(
+            inside, xp.broadcast_to(owners[..., None], (*owners.shape, CAPACITY)), axis=1
+        )
+        low, high = (
+            xp.where(overflowed, _at(sample, _slot(middle + step)[..., None])[..., 0], end)
+            for step, end in ((-CAPACITY // 12, floor), (CAPACITY // 12, ceiling))
+        )
+        survey = fewer.survey(low, high, collect=True)
+        bracket = _tightened(
+            floor, ceiling, low, high, survey.upto_low <= rank, survey.below_high > rank
+        )
+        rest = _settle(fewer, rank[..., None], bracket, [(low, high, survey)])
+    slots = xp.where(flat, xp.argsort(order, axis=1), 0)
+    return xp.where(
+        pending, xp.reshape(xp.take_along_axis(rest[..., 0], slots, axis=1), found.shape), found
+    )
 
 
 def _tightened(
-    floor: Array, ceiling: Array, low: Array, high: Array, survey: Survey, rank: Array
+    floor: Array, ceiling: Array, low: Array, high: Array, above_low: Array, below_high: Array
 ) -> tuple[Array, Array]:
-    """Return the open interval that holds a rank, given the one before and a survey."""
-    xp = namespace(floor)
-    above_low, below_high = survey.upto_low <= rank, survey.below_high > rank
+    """Return the open interval that holds a rank, given the one before and where it was counted."""
+    xp = namespace(low)
     # Each count speaks for itself, which is what ends a tie: both can cut at once.
     for moves, bound in ((above_low, low), (~below_high, _step(high, -1))):
         floor = xp.where(moves & (bound > floor), bound, floor)
@@ -109,43 +182,9 @@ def _tightened(
     return floor, ceiling
 
 
-def _settle(lists: Lists, rank: Array, floor: Array, ceiling: Array, survey: Survey) -> Array:
-    """Read off what a collecting survey has settled, and go round again with the other lists."""
-    xp = namespace(floor)
-    count, place = survey.below_high - survey.upto_low, rank - survey.upto_low
-    hit = (place >= 0) & (place < count)
-
-    def inside(position: Array) -> Array:
-        position = xp.where(position < CAPACITY, xp.where(position > 0, position, 0), CAPACITY - 1)
-        position = xp.astype(position, xp.int64)[..., None]
-        return xp.take_along_axis(survey.inside, position, axis=-1)[..., 0]
-
-    tied = _step(floor, 1) >= _step(ceiling, -1)
-    found, pending = (
-        xp.where(tied, _step(floor, 1), inside(place)),
-        ~(tied | (hit & (count <= CAPACITY))),
-    )
-    most = int(xp.max(xp.count_nonzero(pending, axis=1)))
-    if not most:
-        return found
-    # A bracket that overflowed gives pivots about the rank; one that missed is surveyed whole.
-    expected = xp.astype(place, xp.int64) * CAPACITY // xp.astype(xp.where(hit, count, 1), xp.int64)
-    low = xp.where(hit, inside(expected - CAPACITY // 12), floor)
-    high = xp.where(hit, inside(expected + CAPACITY // 12), ceiling)
-    floor, ceiling = (
-        xp.where(pending, floor, _step(found, -1)),
-        xp.where(pending, ceiling, _step(found, 1)),
-    )
-    order = xp.argsort(xp.astype(~pending, xp.int8), axis=1, stable=True)
-    picks = order[:, :most]
-    floor, ceiling, low, high = (
-        xp.take_along_axis(a, picks, axis=1) for a in (floor, ceiling, low, high)
-    )
-    fewer = lists.subset(picks)
-    survey = _collected(fewer, low, high)
-    rest = _settle(fewer, rank, *_tightened(floor, ceiling, low, high, survey, rank), survey)
-    slots = xp.where(pending, xp.argsort(order, axis=1), 0)
-    return xp.where(pending, xp.take_along_axis(rest, slots, axis=1), found)
+def _slot(positions: Array) -> Array:
+    xp = namespace(positions)
+    return xp.where(positions < CAPACITY, xp.where(positions > 0, positions, 0), CAPACITY - 1)
 
 
 def _step(values: Array, direction: int) -> Array:

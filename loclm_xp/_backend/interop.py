@@ -30,14 +30,15 @@ def through_torch(function: Callable[..., Any]) -> Callable[..., Any]:
             stream = torch.cuda.ExternalStream(pointer) if pointer else torch.cuda.default_stream()
             stack.enter_context(torch.cuda.stream(stream))
             result = function(*_converted((first, *rest), cupy.ndarray, torch.from_dlpack))
-            return _converted(result, torch.Tensor, cupy.from_dlpack)
+            # Not DLPack, for which PyTorch refuses CuPy's per-thread default stream.
+            return _converted(result, torch.Tensor, cupy.asarray)
 
     return wrapped
 
 
 def _converted(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
-    """Convert the arrays of one kind in nested, perhaps named, tuples."""
-    if isinstance(value, tuple):
+    """Convert the arrays of one kind in nested, perhaps named, tuples and lists."""
+    if isinstance(value, tuple | list):
         items = [_converted(item, kind, convert) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     return convert(value) if isinstance(value, kind) else value

@@ -164,7 +164,7 @@ def _at_shared_ranks(values: Array, ranks: list[int]) -> Array:
         side = values.topk(count - first if from_top else last + 1, largest=from_top, sorted=False)
         found = side.values.topk(len(ranks), largest=not from_top).values.movedim(-1, 0)
         return found if from_top else found.flip(0)
-    if count > 4 * counting.CAPACITY and on_gpu(values):
+    if len(ranks) <= 3 and count > 4 * counting.CAPACITY and on_gpu(values):
         lists = counting.HeldLists(xp.reshape(values, (1, -1, count)))
         return xp.reshape(counting.select(lists, np.c_[ranks]), (len(ranks), *values.shape[:-1]))
     ordered = xp.sort(values, axis=-1, stable=False)

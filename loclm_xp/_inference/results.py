@@ -9,7 +9,7 @@ from .._backend import Array, beside, needs_gradient, to_numpy
 from .._data.schema import Queries
 from .._geometry.space import of_problems
 from .._local.request import FAR, Estimates, Request
-from .._messages import CountedWarning, warn
+from .._messages import CountedWarning, UserValueError, warn
 from .placing import Collector, Places
 from .problems import for_each_stack, stacks_of
 from .routing import routes
@@ -69,11 +69,11 @@ def intervals(
 ) -> Sequence[Array]:
     """Return the fit, its standard error, and the lower and upper bounds."""
     if kind not in ("confidence", "prediction"):
-        raise ValueError(f"kind must be 'confidence' or 'prediction', not {kind!r}.")
+        raise UserValueError(f"kind must be 'confidence' or 'prediction', not {kind!r}.")
     if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        raise UserValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
     if debias and state.settings.degree == 2:
-        raise ValueError("debias needs a fit of one degree more, so of degree 0 or 1, not 2.")
+        raise UserValueError("debias needs a fit of one degree more, so of degree 0 or 1, not 2.")
     local, state = _is_local(variance), state.one_degree_more if debias else state
     noise, starved = state.noise, {}
 
@@ -98,7 +98,7 @@ def intervals(
 
 def _is_local(variance: str) -> bool:
     if variance not in ("local", "constant"):
-        raise ValueError(f"variance must be 'local' or 'constant', not {variance!r}.")
+        raise UserValueError(f"variance must be 'local' or 'constant', not {variance!r}.")
     return variance == "local"
 
 
@@ -106,11 +106,16 @@ def coefficients(
     state: FitState, queries: Queries | None, se: bool, variance: str
 ) -> Sequence[Array]:
     """Return the intercept and a slope for each design column, then their standard errors."""
-    columns, local, noise = state.training.x.shape[0], _is_local(variance), state.noise
+    columns, offsets = state.training.x.shape[0], state.training.schema.offsets
+    local, noise = _is_local(variance), state.noise
 
     def read(fit: StackFit, request: Request) -> tuple[Estimates, list[Array]]:
         xp, rows, problems = fit.xp, fit.rows, request.problems
-        request = replace(request, slopes=True)
+        zero = None
+        if offsets.any():
+            every = np.arange(rows.members.sizes.size)
+            zero = rows.queries(beside(-offsets.repeat(every.size, axis=1), rows.x), every)
+        request = replace(request, slopes=True, intercept_at=zero)
         found, squares, _ = (
             noise[fit].errors(request, local) if se else (fit.exact(request), None, None)
         )
@@ -140,7 +145,7 @@ def design(state: FitState) -> Array:
     """Return the design (d, n) as the user sees it, with each group's columns standardised."""
     training, xp = state.training, state.training.backend.xp
     if not state.settings.standardises or not training.schema.owners:
-        return training.x * 1
+        return training.x + beside(training.schema.offsets, training.x)
     one_response = replace(
         training, y=xp.zeros_like(training.x[:1, :]), weights=None, responses=("",)
     )

@@ -146,10 +146,15 @@ class Smoother:
         return Gradients(self.rows.x, self.rows.y, self.prior, self.metric, request.queries)
 
     def _backward(self, trace: Any, upstream: Array) -> tuple[Array, ...]:
-        return tuple(map(self.backend.move, gradients(trace, _for_core(upstream, self.settings))))
+        return tuple(
+            map(
+                self.backend.move,
+                gradients(trace, self.settings.engine, _for_core(upstream, self.settings)),
+            )
+        )
 
     def _plain(self, request: Request) -> Request:
-        names = ("queries", "left_out", "start_radius", "row_factors", "row_values")
+        names = ("queries", "left_out", "intercept_at", "start_radius", "row_factors", "row_values")
         arrays = {name: getattr(request, name) for name in names}
         arrays = {name: _for_core(a, self.settings) for name, a in arrays.items() if a is not None}
         # A robust fit's standard errors need the radius of its predictions.

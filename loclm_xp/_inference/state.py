@@ -10,7 +10,7 @@ from .._backend import Array, Backend
 from .._cached import cached_property
 from .._data.limits import check_size
 from .._data.training import Training
-from .._messages import counted, listing, quiet, warn
+from .._messages import UserValueError, counted, listing, option, quiet, warn
 from .noise import Noise
 from .placing import Collector, Places
 from .problems import Members, for_each_stack, stacks_of
@@ -170,7 +170,7 @@ def smoothers_of(training: Training, settings: Settings) -> list[Smoother]:
 def _smoothers(training: Training, settings: Settings, alone_above: int | None) -> list[Smoother]:
     backend, stacks = training.backend, stacks_of(training, settings.robust > 0, alone_above)
     if settings.dtype == "float64" and backend.float != backend.xp.float64:
-        raise ValueError(f"{backend.device_name} has no float64. Leave dtype unset.")
+        raise UserValueError(f"{backend.device_name} has no float64. Leave dtype unset.")
     if stacks[1:]:  # one bar will count them all
         settings = replace(settings, progress=False)
 
@@ -185,7 +185,9 @@ def _warn_of_constant_fits(stacks: list[StackFit]) -> None:
     flat, binary = (np.concatenate(each) for each in zip(*map(is_flattened, stacks), strict=True))
     if flat.any():
         where = f" in {flat.sum():,} of {flat.size:,} groups or responses" if flat.size > 1 else ""
-        cure = "For a y of two values, use robust=0." if binary[flat].all() else "Try robust=0."
+        cure = (
+            "For a y of two values, use" if binary[flat].all() else "Try"
+        ) + f" {option('robust', 0)}."
         warn(
             f"The robust passes discarded all but one value of y{where}, so the fit is constant. "
             + cure

@@ -43,7 +43,8 @@ def plain_fits(
     origin = xp.take_along_axis(x, xp.broadcast_to(heaviest, queries.shape), axis=2)
     design = stack.terms.at(x - origin)  # (P, C, N)
     offsets = (queries - origin)[..., 0]
-    targets = request.targets(stack.terms, queries[..., 0], offsets)
+    levers = request.from_intercept(queries, cells.problems)[..., 0]
+    targets = request.targets(stack.terms, levers, offsets)
     if stack.kept is not None:
         kept = of_problems(stack.kept, cells.problems)
         design, targets = design * kept[:, :, None], targets * kept[:, None, :]

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._backend import Array, device_of, gather, indices, namespace, put, to_numpy
 from .._geometry.bandwidth import Bandwidth
+from .._geometry.space import of_problems
 from .ridge import Scatter
 from .terms import Terms
 
@@ -24,6 +25,7 @@ class Request:
     at_rows: bool = False  # query i is row i. Those that are padding need not be fitted
     left_out: Array | None = None  # (m,): each query is this row, which gets no weight
     slopes: bool = False  # add the intercept and d slopes to the targets
+    intercept_at: Array | None = None  # (d, B): where the user's columns are 0, unless at 0
     max_noise: float = math.inf
     start_radius: Array | None = None  # (m,): where positive, it replaces the bandwidth's
     row_factors: Array | None = None  # (R, rows), none negative: see `Estimates.variance`
@@ -57,6 +59,12 @@ class Request:
         own = {name: getattr(self, name) for name in ("queries", "left_out", "start_radius")}
         own = {name: None if each is None else gather(each, ids) for name, each in own.items()}
         return replace(self, fences=fences, at_rows=False, **own)
+
+    def from_intercept(self, queries: Array, problems: np.ndarray) -> Array:
+        """Return the queries (d, C, Q) of some cells as `targets` takes them."""
+        if self.intercept_at is None:
+            return queries
+        return queries - of_problems(self.intercept_at, problems)[..., None]
 
     def targets(self, terms: Terms, queries: Array, offsets: Array) -> Array:
         """Return the targets (P, K, q) at queries (d, q) that lie `offsets` from their origin."""

@@ -64,10 +64,10 @@ def moment_fits(
     def flat(array: Array | None) -> Array:
         return None if array is None else xp.reshape(array, (*array.shape[:-2], -1))
 
-    fits = []
+    fits, levers = [], request.from_intercept(queries, problems)
     for which in range(len(request.bandwidths)):
         parts = (part[..., which, :, :] for part in (weight_error, rms_of_y, sums, abs_sums))
-        known = QuerySums(*map(flat, (queries, offsets, left_out, kept, *parts)))
+        known = QuerySums(*map(flat, (levers, offsets, left_out, kept, *parts)))
         solved = solve_sums(stack, request, known, limits_for(coords))
         found = _judged(stack, request, cells, near.under(which), solved, known)
         if request.keep:

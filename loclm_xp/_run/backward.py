@@ -30,6 +30,7 @@ from .._geometry.bandwidth import per_cell
 from .._geometry.space import of_problems, push_away
 from .._local.request import LocalCoefficients
 from .._local.ridge import penalty_slopes
+from .._moments.engines import survives_its_engine
 from .._moments.engines.base import ERROR, GAIN, HIT, PULL, WEIGHT, Pairs, Weighting
 from .driver import Block, Trace
 from .plan import Plan
@@ -48,9 +49,10 @@ class Gradients(NamedTuple):
     queries: Array
 
 
-def gradients(trace: Trace, upstream: Array) -> Gradients:
+@survives_its_engine
+def gradients(trace: Trace, engine: str, upstream: Array) -> Gradients:
     """Return the gradients, given those of the predictions (t, m)."""
-    plan, space, xp = trace.plan, trace.plan.space, trace.plan.space.xp
+    plan, space, xp = trace.plan.on(engine), trace.plan.space, trace.plan.space.xp
     arrays = (space.x, plan.stack.y, plan.stack.prior, space.metric, plan.request.queries)
     total = Gradients(*(xp.zeros(a.shape, dtype=a.dtype, device=a.device) for a in arrays))
     with full_precision(space.x):

@@ -11,6 +11,7 @@ from .._geometry.duplicates import Duplicates, find_duplicates
 from .._local.method import plain_fits
 from .._local.request import FAR, WIDENED, Estimates, Fits, Request
 from .._local.stack import Stack
+from .._moments.engines import survives_its_engine, why_unusable
 from .._moments.fits import Way, moment_fits, spread_again
 from .plan import Plan, bandwidths_that_share_a_pass
 from .threads import map_blocks
@@ -49,6 +50,7 @@ class Answer(NamedTuple):
     trace: Trace | None = None
 
 
+@survives_its_engine
 def evaluate(stack: Stack, request: Request, execution: Execution) -> list[Answer]:
     """Return the estimates at every query, under each bandwidth."""
     answers: dict[int, Answer] = {}
@@ -77,6 +79,7 @@ def evaluate(stack: Stack, request: Request, execution: Execution) -> list[Answe
     return [answers[which] for which in sorted(answers)]
 
 
+@survives_its_engine
 def spread_from(trace: Trace, request: Request, execution: Execution) -> Estimates:
     """Return the variances and kernel sums at the queries of a trace, solving few fits again."""
     plan, duplicates = trace.plan, trace.duplicates
@@ -88,7 +91,7 @@ def spread_from(trace: Trace, request: Request, execution: Execution) -> Estimat
 
     def work(block: Block) -> Array:
         ids, pending = xp.reshape(block.cells.queries, (-1,)), _finished(block)
-        if block.way is not None:
+        if block.way is not None and not why_unusable(block.way.engine.name, stack.y):
             with full_precision(stack.y):
                 accurate, *parts = spread_again(stack, request, block.cells, block.way, block.fits)
             done = xp.nonzero(pending & accurate)[0]

@@ -81,6 +81,11 @@ class Plan:
     def space(self) -> Space:
         return self.stack.space
 
+    def on(self, engine: str) -> Self:
+        """Return the plan for more work on the same pairs, on whatever engine now suits it."""
+        job = Job(self.space.x, self.request.count * self._candidates * (self._sums + 50), False)
+        return replace(self, engine=choose_engine(engine, job))
+
     def under(self, which: int) -> Self:
         """Return the plan for one of the bandwidths."""
         bandwidths = self.request.bandwidths[which : which + 1]

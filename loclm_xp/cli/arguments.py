@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import argparse
+import codecs
 import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -11,7 +12,17 @@ from .._moments.engines import NAMES as ENGINES
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 # The flags that are passed to `loclm` as they are, and those that name columns.
-PLAIN_OPTIONS = ("kernel", "degree", "robust", "unseen", "scale", "tol", "dtype")
+PLAIN_OPTIONS = (
+    "kernel",
+    "degree",
+    "robust",
+    "unseen",
+    "scale",
+    "max_noise",
+    "ridge",
+    "tol",
+    "dtype",
+)
 COLUMN_OPTIONS = ("by", "factors", "distance_on", "regress_on")
 MODEL_FLAGS = (
     "response",
@@ -34,10 +45,12 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     top = _parser()
     flags, rest = top.parse_known_args(argv)
     # Before Python 3.13, argparse overlooks an optional positional that follows a flag.
-    if rest and flags.command == "predict" and flags.new is None and not rest[0].startswith("-"):
+    if rest and flags.command == "predict" and flags.new is None and not re.match("-.", rest[0]):
         flags.new = rest.pop(0)
     if rest:
         top.error(f"unrecognized arguments: {' '.join(rest)}")
+    if flags.command == "predict" and flags.train == flags.new == "-":
+        top.error("only one of TRAIN and NEW can be standard input")
     return flags
 
 
@@ -57,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
         _add_device_flags(sub)
         return sub
 
-    table, either = "the training table", "the training table, or a saved model"
+    table, either = "the training table (- for standard input)", "a training table or a saved model"
     command("fit", "fit a model and print its summary", table, "write the model here")
     predict = command(
         "predict",
@@ -88,6 +101,13 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument(
             "--level", type=float, default=0.95, help="of the interval (default: 0.95)"
         )
+        sub.add_argument(
+            "--variance",
+            default="local",
+            choices=("local", "constant"),
+            help="whether the noise may differ from place to place (default: local)",
+        )
+        sub.add_argument("--debias", action="store_true", help="an interval for the true curve")
     commands.add_parser("info", help="list the backends, devices and engines that work here")
     return top
 
@@ -121,6 +141,8 @@ def _add_model_flags(command: Any, several: bool) -> None:
     )
     add("--distance-on", **columns, help="the columns in the distance (default: all)")
     add("--regress-on", **columns, help="the columns in the local model (default: all)")
+    add("--max-noise", type=float, help="widen past this many times a row's noise (default: 2)")
+    add("--ridge", type=float, help="shrink the local slopes (default: 0)")
     add("--tol", type=float, help="interpolate, to this RMS error in units of sd(y)")
     add("--dtype", choices=("float64", "float32"), help="of the per-pair work (default: float64)")
 
@@ -129,6 +151,35 @@ def _skips(text: str) -> tuple[int, ...]:
     if not re.fullmatch(r"\d+(,\d+)?", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of lines")
     return tuple(map(int, text.split(",")))
+
+
+def _character(text: str) -> str:
+    text = text.replace("\\t", "\t")
+    if len(text.encode(errors="replace")) > 1 or text in ("\r", "\n"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not one ASCII character")
+    return text
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)  # which also refuses codecs that are not for text
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is not an encoding, such as cp1252") from None
+    return codecs.lookup(name).name.removesuffix("-sig")
+
+
+def _date_format(text: str) -> str:
+    import pandas as pd
+
+    try:
+        pd.to_datetime(["?"], format=text, errors="coerce")
+    except (ValueError, re.error) as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if "%" not in text:  # pandas would take the word "mixed" as leave to guess
+        raise argparse.ArgumentTypeError(f"{text!r} has no field such as %d, %m or %Y")
+    if ("%p" in text) != ("%I" in text):
+        raise argparse.ArgumentTypeError("a 12-hour clock needs both %I and %p")
+    return text
 
 
 def _add_file_flags(command: Any) -> None:
@@ -142,13 +193,20 @@ def _add_file_flags(command: Any) -> None:
     )
     add(
         "--delimiter",
-        type=lambda text: text.replace("\\t", "\t"),
-        help="(default: found by DuckDB)",
+        type=_character,
+        help="(default: whichever of comma, semicolon, tab and | fits)",
     )
-    add("--quote", default='"', help="around a field; '' for none")
+    add("--quote", type=_character, default='"', help="around a field; '' for none")
     add("--decimal", default=".", choices=(".", ","), metavar="MARK", help="'.' (default) or ','")
-    add("--encoding", help="such as cp1252 or utf-16 (default: utf-8)")
-    add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y (default: ISO 8601)")
+    add("--thousands", action="store_true", help="1,234 is 1234; with --decimal , so is 1.234")
+    add("--encoding", type=_encoding, default="utf-8", help="such as cp1252 (default: utf-8)")
+    add(
+        "--date-format",
+        type=_date_format,
+        action="append",
+        metavar="FORMAT",
+        help="such as %%d/%%m/%%Y or '%%I:%%M %%p'; repeat for more (default: ISO 8601)",
+    )
     add(
         "--na",
         metavar="TEXT",

@@ -28,7 +28,9 @@ def kth_distances(queries: Array, rows: Array, ranks: np.ndarray) -> Array:
         # In random order, the first rows that a bracket collects are a fair sample of it.
         order = torch.from_numpy(np.random.default_rng(0).permutation(size))
         right = right[:, :, order.to(right.device)].contiguous()
-        for cells, some in pair_tiles(left, counting.CAPACITY, block_elements(left)):
+        for cells, some in pair_tiles(
+            left, counting.CAPACITY * -(-len(ranks) // 2), block_elements(left)
+        ):
             distances = _Distances(left[cells, some].contiguous(), right[cells])
             own = ranks_of(ranks[start:stop], cells)
             found[start:stop, cells, some] = counting.select(distances, own)
