@@ -1,13 +1,17 @@
 """fit and predict on a CUDA GPU, n = queries = 100,000, against plain PyTorch and KeOps."""
 
+from importlib import import_module
 from importlib.util import find_spec
 
 import torch
 
 from loclm_xp import loclm
 
+from .autograd import SHAPES, gradients, layer_against_plain
+from .autograd import ours as through_loclm
 from .harness import data, gap, report, timed
 from .headline import with_factors
+from .many import in_groups
 from .peers import keops_gaussian, plain_torch
 
 CHECKED = 500  # queries that are compared with NumPy's results
@@ -23,7 +27,12 @@ def finished(call):
 
 
 def run(rows=100_000, device="cuda"):
-    print(" ", torch.cuda.get_device_name())
+    versions = [
+        f"{name} {import_module(name).__version__}"
+        for name in ("torch", "triton", "cupy")
+        if find_spec(name)
+    ]
+    print(" ", torch.cuda.get_device_name(), *versions, sep=", ")
     variants = {
         "": {},
         ', dtype="float32"': {"dtype": "float32"},
@@ -42,12 +51,36 @@ def run(rows=100_000, device="cuda"):
     else:
         report("8 columns, tau 2", ours, note="KeOps is not installed")
 
+    other_jobs(rows, device)
+
     x, y = (torch.tensor(array, device=device) for array in data(10 * rows, 8))
     torch.cuda.reset_peak_memory_stats()
     seconds = finished(lambda: loclm(x, y).predict(x))[0]
     report(
         f"{len(x):,} x 8", seconds, note=f"peak {torch.cuda.max_memory_allocated() / 1e9:.1f} GB"
     )
+
+
+def other_jobs(rows, device):
+    for shape in SHAPES:
+        layer_against_plain(*shape, device=device, timed=finished)
+    seconds, result = finished(lambda: gradients(through_loclm, rows // 5, device))
+    peer, theirs = finished(lambda: gradients(lambda *a: plain_torch(*a, 0.75), rows // 5, device))
+    difference = gap(result, theirs, theirs)
+    report(
+        f"forward and backward, {rows // 5:,} x 8", seconds, "plain PyTorch", peer, difference, 1e-6
+    )
+
+    table, y = in_groups([200] * (rows // 10), 3)
+    jobs = {
+        f"{rows // 10:,} groups of 200 x 3": lambda **at: loclm(table, y, 0.5, by="group", **at),
+        f"{rows:,} x 2, 10 neighbours": lambda **at: loclm(*data(rows, 2), neighbors=10, **at),
+        f'{rows // 5:,} x 8, span="auto"': lambda **at: loclm(*data(rows // 5, 8), "auto", **at),
+    }
+    for name, fit in jobs.items():
+        seconds, result = finished(lambda fit=fit: fit(backend="torch", device=device).fitted())
+        peer, theirs = timed(lambda fit=fit: fit().fitted())
+        report(name, seconds, "NumPy", peer, gap(result, theirs, y))
 
 
 def compare(name, x, y, options, variants, device):

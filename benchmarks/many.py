@@ -2,11 +2,11 @@
 
 import numpy as np
 import pandas as pd
-import torch
 
 from loclm_xp import loclm
 from loclm_xp.nn import LocalLinear
 
+from .autograd import batch
 from .harness import data, gap, report, timed
 from .peers import fastloess_exact, fastlowess, plain_batched_torch
 
@@ -90,16 +90,11 @@ def surfaces():
 
 
 def batches(problems, rows, queries, columns):
-    x, y = (
-        torch.from_numpy(a).unflatten(0, (problems, -1)) for a in data(problems * rows, columns)
-    )
-    new = torch.from_numpy(data(problems * queries, columns, seed=1)[0]).unflatten(
-        0, (problems, -1)
-    )
+    x, y, new = batch(problems, rows, queries, columns)
     count = rows * 3 // 4
     peer, theirs = timed(lambda: plain_batched_torch(x, y, new, count))
     layer = LocalLinear(span=0.75)
     ours = timed(lambda: layer(new, x, y))[0]
-    difference = gap(LocalLinear(neighbors=count)(new, x, y), theirs, y)
+    difference = gap(LocalLinear(neighbors=count, ridge=0, max_noise=np.inf)(new, x, y), theirs, y)
     name = f"layer, {problems} problems of {rows} x {columns}, {queries} queries"
     report(name, ours, "plain batched PyTorch", peer, difference)

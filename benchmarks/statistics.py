@@ -37,9 +37,9 @@ def run():
 
 def widening():
     far_queries(20_000, 8, 10, span=0.01)
-    far_queries(200_000, 2, 4.5, neighbors=30)
+    far_queries(200_000, 2, 7, neighbors=30)
     x, y = data(40_000, 1, "uniform")
-    for span in (0.3, 0.05, 0.002):
+    for span in (0.3, 0.1, 0.002):
         base, ours = (
             timed(lambda weights=weights, span=span: loclm(x, y, span, weights=weights).fitted())[0]
             for weights in (None, abs(x[:, 0]) > 2 / 3)

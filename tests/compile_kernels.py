@@ -65,10 +65,9 @@ for dtype, columns, queries, rows, features, kernel, power in [
     if (queries == 100 and dtype == torch.float64) or queries == 1:
         weighting = Weighting(KERNELS[kernel], q[:1], q[0], 1)
         anchors = q[[0, 0]]
-        pairs = Pairs(
-            q, x, weighting, [q] * 3, [x] * 3, x[0], x[0], q[0], anchors, anchors, anchors
-        )
-        engine.gradient_sums(pairs, True, [(PULL, x), (HIT, x)])
+        pairs = Pairs(q, x, weighting, [q] * 3, [x] * 3, x[0], x[0], q[0], anchors, anchors)
         engine.gradient_sums(
-            pairs, False, [(kind, q) for kind in (PULL, GAIN, ERROR, WEIGHT)[:queries]]
+            pairs,
+            [(PULL, x), (HIT, x)],
+            [(kind, q) for kind in (PULL, GAIN, ERROR, WEIGHT)[:queries]],
         )

@@ -122,7 +122,8 @@ class Reference:
         se2, kept = rows**2 @ variances, kernel**2 @ d.clip(0)
         new = np.where(kept < 0.01, sigma2 / v[counted].mean(), kernel**2 @ r**2 / kept.clip(0.01))
         freedom = (rows**2 / v).sum(axis=1) / (rows**2 / v @ own)
-        return np.sqrt(se2), np.sqrt(se2 + new), np.minimum(freedom.clip(1), delta)
+        freedom = np.minimum(freedom.clip(1), delta) if own.max() > 1e-3 else delta
+        return np.sqrt(se2), np.sqrt(se2 + new), freedom
 
     def loo_residuals(self):
         y = self.y - self.y.mean(axis=0)

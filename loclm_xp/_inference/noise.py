@@ -72,7 +72,10 @@ class Noise:
             of_problems(overall, linear.at_rows.problems),
             linear.prior * squares / self._kept,
         )
-        factors = [variances, self._own_variance[None, :]]
+        # Where every fit rests on over a thousand rows, t is normal. Slopes have no use for it.
+        few = xp.max(xp.reshape(self._own_variance, linear.rows.weights.shape), axis=1) > 1e-3
+        counts = bool(xp.any(few)) and not request.slopes
+        factors = [variances, self._own_variance[None, :]][: 1 + counts]
         values = [] if slopes is None else [xp.stack([linear.prior, linear.prior * (slopes + 1)])]
         values += [clamp(self._kept, 0.0)[None, :], squares] if new_row else []
         request = replace(request, row_values=xp.concat(values) if values else None)
@@ -80,9 +83,8 @@ class Noise:
             request, own = replace(request, row_factors=xp.concat(factors)), self._at_rows.estimates
             spread = linear.smoother.spread_from(self._at_rows, request)
         else:
-            own = spread = linear.exact(
-                replace(request, row_factors=xp.concat([*factors, self._ones]))
-            )
+            factors += [self._ones] * counts
+            own = spread = linear.exact(replace(request, row_factors=xp.concat(factors)))
 
         variance, sums = (
             xp.permute_dims(spread.variance[:count, ...], (1, 0, 2)),
@@ -96,10 +98,11 @@ class Noise:
             variance = variance + xp.where(kept < _LEAST_KEPT, typical, sums[-count:, :] / kept)
         if slopes is not None:
             variance = variance / clamp(sums[1, :] / sums[0, :] - 1, _LEAST_SLOPE) ** 2
-        # A row's residual is one of about 1 / (the variance of its own fit) that count there.
-        return Errors(
-            own, variance, clamp(own.variance[-1, 0, :] / spread.variance[count, 0, :], 1.0)
-        )
+        effective = xp.full_like(variance[0, 0, :1], xp.inf)
+        if counts:  # a row's residual is one of about 1 / (the variance of its own fit) that count
+            effective = clamp(own.variance[-1, 0, :] / spread.variance[count, 0, :], 1.0)
+            effective = xp.where(of_problems(few, request.problems), effective, xp.inf)
+        return Errors(own, variance, effective)
 
     @property
     def _mean_weight(self) -> Array:

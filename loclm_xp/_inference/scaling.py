@@ -122,15 +122,27 @@ def standardised_design(training: Training, members: Members) -> Array:
 
 def center_and_scale(values: Array, sizes: np.ndarray) -> tuple[Array, Array]:
     """Return the mean and the standard deviation (k, B) of values (k, B, N); 1 for a constant."""
-    move = backend_of(values).move
-    values = values if needs_gradient(values) else host_view(values)  # which is quicker
-    xp, last = namespace(values), values[..., -1:]
-    shifted = values - last  # which makes padding zero, and the mean of a constant exact
-    mean = xp.sum(shifted, axis=2) / beside(sizes, values)
-    deviations, padding = shifted - mean[..., None], padding_of(sizes, values)
-    deviations = deviations if padding is None else deviations * xp.astype(~padding, values.dtype)
-    variance = dot(deviations, deviations) / beside(np.maximum(sizes - 1, 1), values)
-    return move(last[..., 0] + mean), move(xp.sqrt(xp.where(variance > 0, variance, 1.0)))
+    move, plain = backend_of(values).move, host_view(values)
+    xp, last, padding = namespace(plain), plain[..., -1:], padding_of(sizes, plain)
+    shifted = plain - last  # which makes padding zero, and the mean of a constant exact
+    count, freedom = beside(sizes, plain), beside(np.maximum(sizes - 1, 1), plain)
+    mean = xp.sum(shifted, axis=2) / count
+    real = 1.0 if padding is None else xp.astype(~padding, plain.dtype)
+    deviations = shifted - mean[..., None]
+    deviations = deviations if padding is None else deviations * real
+    variance = dot(deviations, deviations) / freedom
+    scale = xp.sqrt(xp.where(variance > 0, variance, 1.0))
+    both = move(xp.stack([last[..., 0] + mean, scale]))
+    if needs_gradient(values):  # by hand, since autograd would take a dozen steps
+        from .._backend.autograd import with_gradient
+
+        def backward(upstream: Array) -> tuple[Array]:
+            by_center, by_scale = xp.unstack(host_view(upstream))
+            slopes = (by_scale / (scale * freedom))[..., None]
+            return (move(deviations * slopes + (by_center / count)[..., None] * real),)
+
+        both = with_gradient(both, (values,), backward)
+    return both[0, ...], both[1, ...]
 
 
 def _with_ties_merged(x: Array, schema: Schema) -> tuple[Array, np.ndarray, np.ndarray]:

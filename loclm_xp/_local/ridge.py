@@ -67,15 +67,35 @@ def penalise(system: Array, ridge: float, terms: Terms, offsets: Array, scatter:
 
 
 class PenaltySlopes(NamedTuple):
-    """The derivatives of a' (the penalty's matrix) b, with a and b held fixed.
+    """The derivatives of a' (the penalty's matrix) b, with a and b held fixed."""
 
-    By a row's weight it is the sum of by_weight[f] * terms[left[f]] * terms[right[f]].
-    """
-
-    left: np.ndarray  # (H,)
-    right: np.ndarray
-    by_weight: Array  # (H, q)
+    by_weight: Array  # (H, q): a row's is this times its `products`
     by_offsets: Array  # (d, q), or 0
+
+
+def products(terms: Terms, z: Array) -> Array:
+    """Return (H, ...) from the terms (P, ...): themselves, then the products in a variance."""
+    xp = namespace(z)
+    if not terms.quadratic:
+        return xp.concat([z, z[1:, ...] ** 2])
+    left, right = (
+        gather(z, indices(side + 1, z), axis=0) for side in np.triu_indices(len(terms) - 1)
+    )
+    return xp.concat([z, left * right])
+
+
+def pull_back_products(terms: Terms, z: Array, by_products: Array) -> Array:
+    """Turn derivatives by `products` into derivatives by the terms but the constant."""
+    count = len(terms)
+    first, second = by_products[1:count, ...], by_products[count:, ...]
+    if not terms.quadratic:
+        return first + 2 * second * z[1:, ...]
+    slots = np.zeros((count - 1, count - 1), np.intp)
+    slots[np.triu_indices(count - 1)] = np.arange(second.shape[0])
+    total = first + gather(second, indices(slots.diagonal(), z), axis=0) * z[1:, ...]
+    for j, row in enumerate(np.maximum(slots, slots.T)):
+        total += gather(second, indices(row, z), axis=0) * z[1 + j, ...]
+    return total
 
 
 def penalty_slopes(
@@ -83,38 +103,37 @@ def penalty_slopes(
 ) -> PenaltySlopes:
     """A row of terms z moves a variance by ((z - mean)^2 - the variance) / total."""
     xp, count, (total, mean, covariance) = namespace(a), len(terms), scatter
-    own, by_offsets = np.arange(1, count), 0.0
+    by_offsets = 0.0
     if terms.quadratic:
         identity = beside(np.eye(count)[..., None], offsets)
 
         def parts(at: Array) -> tuple[Array, Array, Array]:
             shift = _shift(terms, at)
-            products = (a + contract(shift, a[:, None, :])) * (b + contract(shift, b[:, None, :]))
-            products[0, :] = 0.0
+            both = (a + contract(shift, a[:, None, :])) * (b + contract(shift, b[:, None, :]))
+            both[0, :] = 0.0
             return (
                 identity - shift,
-                products,
-                contract(products, _variances(identity - shift, scatter)),
+                both,
+                contract(both, _variances(identity - shift, scatter)),
             )
 
         # It is quadratic in the query, so a central difference is exact.
         steps = xp.unstack(beside(np.eye(offsets.shape[0])[..., None], offsets))
         by_offsets = xp.stack([parts(offsets + e)[2] - parts(offsets - e)[2] for e in steps]) / 2
-        centered, products, value = parts(offsets)
+        centered, both, value = parts(offsets)
         rows = xp.permute_dims(centered, (2, 0, 1))
-        form = xp.permute_dims(rows.mT @ (rows * products.T[..., None]), (1, 2, 0))
+        form = xp.permute_dims(rows.mT @ (rows * both.T[..., None]), (1, 2, 0))
         pulled, (left, right) = contract(form, mean[:, None, :]), np.triu_indices(count - 1)
         left, right = left + 1, right + 1
         second = gather(xp.reshape(form, (count**2, -1)), indices(left * count + right, a), axis=0)
         second = second * beside(np.where(left == right, 1.0, 2.0)[:, None], a)
     else:
-        products = a * b
-        products[0, :] = 0.0
-        value, pulled, second = contract(products, covariance), products * mean, products[1:, :]
-        left = right = own
+        both = a * b
+        both[0, :] = 0.0
+        value, pulled, second = contract(both, covariance), both * mean, both[1:, :]
     constant = contract(pulled, mean) - value
     by_weight = xp.concat([constant[None, :], -2 * pulled[1:, :], second]) / total
-    return PenaltySlopes(np.r_[0, 0 * own, left], np.r_[0, own, right], by_weight, by_offsets)
+    return PenaltySlopes(by_weight, by_offsets)
 
 
 def _shift(terms: Terms, offsets: Array) -> Array:

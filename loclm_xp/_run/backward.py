@@ -11,12 +11,9 @@ the solve, and rank loss, widening and the plain way need no gradient code of th
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from .._backend import (
     Array,
     add_at,
-    beside,
     contract,
     dot,
     full_precision,
@@ -29,14 +26,14 @@ from .._backend import (
 from .._geometry.bandwidth import per_cell
 from .._geometry.space import of_problems, push_away
 from .._local.request import LocalCoefficients
-from .._local.ridge import penalty_slopes
+from .._local.ridge import penalty_slopes, products, pull_back_products
 from .._moments.engines import survives_its_engine
-from .._moments.engines.base import ERROR, GAIN, HIT, PULL, WEIGHT, Pairs, Weighting
+from .._moments.engines.base import ERROR, GAIN, HIT, PULL, WEIGHT, Pairs, Wanted, Weighting
 from .driver import Block, Trace
 from .plan import Plan
 from .threads import map_blocks
 
-_PAIRS = 1 << 25  # in a piece of work on the CPU
+_PAIRS = 1 << 22  # in a piece of work on the CPU
 
 
 class Gradients(NamedTuple):
@@ -81,7 +78,8 @@ def _pieces(trace: Trace) -> Iterator[tuple[Block, slice]]:
             block.cells.leaves,
         )
         rows *= count * (1 if leaves is None else leaves.shape[1])
-        step = size if on_gpu(block.cells.real) else max(64, _PAIRS // rows)
+        step = size if on_gpu(block.cells.real) else max(256, _PAIRS // rows)
+        step = -(-size // -(-size // step))
         if len(trace.blocks) == 1 or trace.plan.space.xp.any(block.fits.accepted):
             yield from ((block, slice(start, start + step)) for start in range(0, size, step))
 
@@ -134,16 +132,15 @@ def _block_gradients(
     )
     if whole.scatter is not None:
         scatter = (_flat(own(part)) for part in whole.scatter)
-        left, right, by_weight, by_offsets = penalty_slopes(
+        by_weight, by_offsets = penalty_slopes(
             terms,
             _flat(query_offsets),
             type(whole.scatter)(*scatter),
             _flat(a) * -stack.ridge,
             _flat(b),
         )
-        lefts, rights = (gather(z, indices(each, z), axis=0) for each in (left, right))
         planes.append(xp.where(counted, xp.reshape(by_weight, (-1, *counted.shape)), 0.0))
-        features.append(lefts * rights)
+        features.append(products(terms, features[0]))
         by_queries += xp.reshape(by_offsets, by_queries.shape) if terms.quadratic else 0.0
 
     center = queries if shape[1] == 1 else whole.origin  # a lone query's ties stay exact
@@ -159,7 +156,8 @@ def _block_gradients(
         whole.scatter is not None and not space.kernel.compact
     ):  # the size of the weights then matters
         distances = xp.concat([distances, nearest[None, ...]])
-    rounding = max(xp.finfo(plan.dtype).eps * 100, 1e-9)
+    # The anchors of a widened query were measured from another origin.
+    rounding = max(xp.finfo(plan.dtype).eps * 100, 1e-9 * block.widened)
     pairs = Pairs(
         coords,
         row_coords,
@@ -171,28 +169,18 @@ def _block_gradients(
         ids * 0 - 1 if request.left_out is None else gather(request.left_out, ids),
         distances**2,
         rounding * distances**2 + 32 * xp.finfo(z.dtype).eps * contract(coords, coords),
-        xp.zeros_like(distances),
     )
-    by_coords, pairs = _by_query_coords(plan, pairs, rows.padding, shares)
-
-    one = xp.ones_like(coords[:1, ...])
-    wanted = [
-        (PULL, xp.concat([coords, one])),
-        (ERROR, a),
-        (GAIN, residual),
-        *((WEIGHT, p) for p in planes[2:]),
-    ]
-    pulled, by_gain, by_terms, *by_penalty = plan.engine.gradient_sums(pairs, False, wanted)
+    wanted = [(ERROR, a), (GAIN, residual), *((WEIGHT, plane) for plane in planes[2:])]
+    by_coords, by_row_coords, (by_gain, by_terms, *by_penalty) = _over_pairs(
+        plan, pairs, rows.padding, shares, wanted
+    )
     by_prior = contract(by_terms, z)
     by_terms[: len(terms), ...] += by_gain
     for by_products in by_penalty:
         by_prior += contract(by_products, features[2])
-        owners = beside(np.equal.outer(np.arange(z.shape[0]), np.r_[left, right]) * 1.0, z)
-        parts = _flat(xp.concat([by_products * rights, by_products * lefts]))
-        by_terms += xp.reshape(owners @ parts, z.shape)
+        by_terms[1 : len(terms), ...] += pull_back_products(terms, features[0], by_products)
     by_terms *= rows.prior
     by_x = terms.pull_back(by_terms, offsets)
-    by_row_coords = 2 * (row_coords * pulled[-1, ...] - pulled[:-1, ...])
 
     metric, by_metric = of_problems(space.metric, cells.problems), []
     for j, column in enumerate(space.distance_on):
@@ -205,34 +193,53 @@ def _block_gradients(
     return Gradients(by_x, by_terms[len(terms) :, ...], by_prior, xp.stack(by_metric), by_queries)
 
 
-def _by_query_coords(
-    plan: Plan, pairs: Pairs, padding: Array | None, shares: list[Array]
-) -> tuple[Array, Pairs]:
-    """Return the gradient by the queries' coordinates, and the pairs with their anchors' pulls.
-
-    A row that sets a radius also acts through it. Rows that tie for that share it equally.
-    """
-    xp, coords, count = plan.space.xp, pairs.queries, pairs.anchors.shape[0]
+def _over_pairs(
+    plan: Plan, pairs: Pairs, padding: Array | None, shares: list[Array], wanted: Wanted
+) -> tuple[Array, Array, list[Array]]:
+    """Return the gradients by the coordinates of the queries and of the rows, and wanted sums."""
+    xp, count, (cells, size) = plan.space.xp, pairs.anchors.shape[0], pairs.prior.shape
     rows = pairs.rows if padding is None else xp.where(padding, 0.0, pairs.rows)
-    features = xp.concat([rows, xp.ones_like(rows[:1, ...]), contract(rows, rows)[None, ...]])
-    wanted = [(PULL, features), *((HIT + k, features[:-1, ...]) for k in range(count))]
-    pulled, *hits = plan.engine.gradient_sums(pairs, True, wanted)
-    total, distances = pulled[-2, ...], xp.sqrt(pairs.anchors)
-    by_log_radius = pulled[-1, ...] - 2 * contract(coords, pulled[:-2, ...])
-    by_log_radius = -2 * (
-        by_log_radius + total * (contract(coords, coords) - pairs.weighting.nearest**2)
+    queries, rows = (xp.concat([a, xp.ones_like(a[:1, ...])]) for a in (pairs.queries, rows))
+    positions = xp.reshape(
+        xp.arange(cells * size, dtype=rows.dtype, device=rows.device), (1, cells, size)
     )
-    radius = sum(share * distances[k, ...] for k, share in enumerate(shares))
-    pulls = [
-        by_log_radius * share / (2 * radius * distances[k, ...]) for k, share in enumerate(shares)
+    with_squares = xp.concat([rows, contract(rows[:-1, ...], rows[:-1, ...])[None, ...]])
+    for_queries = [
+        (PULL, with_squares),
+        *((HIT + k, xp.concat([rows, positions])) for k in range(count)),
     ]
-    pulls += [-total] * (count - len(shares))  # the distance that a Gaussian is relative to
-    pulled = pulled[:-1, ...]
-    for k, hit in enumerate(hits):
-        pulls[k] = xp.where(hit[-1, ...] * distances[k, ...] > 0, pulls[k] / hit[-1, ...], 0.0)
-        pulled = pulled + pulls[k] * hit
-    by_coords = 2 * (coords * pulled[-1, ...] - pulled[:-1, ...])
-    return by_coords, pairs._replace(pulls=xp.stack(pulls)) if pulls else pairs
+    pulled, *found = plan.engine.gradient_sums(pairs, for_queries, [(PULL, queries), *wanted])
+    hits, (row_pulled, *found) = found[:count], found[count:]
+
+    # A row that sets a radius also acts through it. Rows that tie for that share it equally.
+    pulls, pulled, ties = _pulls(pairs, pulled, shares), pulled[:-1, ...], []
+    for k, (hit, pull) in enumerate(zip(hits, pulls, strict=True)):
+        tied = hit[-2, ...]
+        pull = xp.where(tied * pairs.anchors[k, ...] > 0, pull / tied, 0.0)
+        pulled = pulled + pull * hit[:-1, ...]
+        ties += [(HIT + k, queries * xp.where(tied > 1, pull, 0.0))] if xp.any(tied > 1) else []
+        only = xp.astype(xp.where(tied == 1, hit[-1, ...], 0.0), xp.int64)
+        flat = _flat(row_pulled)
+        add_at(flat, only, queries * xp.where(tied == 1, pull, 0.0))
+        row_pulled = xp.reshape(flat, rows.shape)
+    row_pulled = sum(plan.engine.gradient_sums(pairs, [], ties) if ties else [], start=row_pulled)
+    by_queries, by_rows = (
+        2 * (a[:-1, ...] * p[-1, ...] - p[:-1, ...])
+        for a, p in ((queries, pulled), (rows, row_pulled))
+    )
+    return by_queries, by_rows, found
+
+
+def _pulls(pairs: Pairs, pulled: Array, shares: list[Array]) -> list[Array]:
+    """Return the gradient by each anchor, given the sums of PULL times x, 1 and |x|^2."""
+    xp, coords, total = namespace(pulled), pairs.queries, pulled[-2, ...]
+    # A weight depends on its squared distance over the squared radius.
+    moment = pulled[-1, ...] - 2 * contract(coords, pulled[:-2, ...])
+    moment += total * (contract(coords, coords) - pairs.weighting.nearest**2)
+    distances = xp.sqrt(pairs.anchors)
+    radius = sum(share * distances[k, ...] for k, share in enumerate(shares))
+    pulls = [-moment * share / (radius * distances[k, ...]) for k, share in enumerate(shares)]
+    return pulls + [-total] * (distances.shape[0] - len(shares))  # a Gaussian's nearest row
 
 
 def _flat(array: Array) -> Array:

@@ -38,7 +38,7 @@ from .._moments.neighbourhoods import CenteredRows
 from .threads import thread_limit
 
 _TINY = 1 << 16  # pairs that are not worth planning for
-_ONE_THREAD = 1 << 20  # pairs that would not repay starting another
+_ONE_THREAD = 3e7  # multiply-adds that would not repay starting another
 _GPU_SEARCH = 3e10  # pairs that a GPU should visit in the time it takes to launch the pruning
 _THREAD_MEMORY = 1 << 26  # elements that the threads may hold together, if the data is smaller
 
@@ -111,7 +111,10 @@ class Plan:
     def threads(self, ids: Array | None = None, plain: bool = False) -> int:
         """Return how many blocks may be in hand at once."""
         space, count = self.space, self.request.count if ids is None else ids.shape[0]
-        if not is_numpy(space.x) or space.rows * count * (30 if plain else 1) <= _ONE_THREAD:
+        if (
+            not is_numpy(space.x)
+            or space.rows * count * (1000 if plain else self._sums + 30) <= _ONE_THREAD
+        ):
             return 1
         width = self._row_width * (4 if plain else 2)
         if self.one_origin and not plain:
@@ -137,13 +140,7 @@ class Plan:
         )
         ids = self._in_order(ids)
         if self.survey.prune or (running and space.problems == 1):
-            search, radius = (
-                line_cells if running else pruned_cells,
-                None if radius is None else gather(radius, ids),
-            )
-            return search(
-                space, request.bandwidths, request.queries, ids, budget, self._leaf, radius
-            )
+            return self._searched(ids, budget, None if radius is None else gather(radius, ids))
         return cells_of_all_rows(space.by_problem(running), ids, request.fences, budget)
 
     def single_cells(self, ids: Array, radius: Array | None) -> Iterator[Cells]:
@@ -153,12 +150,22 @@ class Plan:
         budget = Budget(1, math.inf, block_elements(space.x), math.inf, width, count**2)
         if not self.survey.prune:
             return cells_of_all_rows(space.by_problem(), ids, request.fences, budget)
+        if self._on_host_line:
+            ids = self._in_order(ids)
         if radius is not None:
             radius = gather(radius, ids)
             radius = space.xp.where(radius > 0, radius, space.xp.inf)
-        return pruned_cells(
-            space, request.bandwidths, request.queries, ids, budget, self._leaf, radius
+        return self._searched(ids, budget, radius)
+
+    def _searched(self, ids: Array, budget: Budget, radius: Array | None) -> Iterator[Cells]:
+        search, request = line_cells if self._on_host_line else pruned_cells, self.request
+        return search(
+            self.space, request.bandwidths, request.queries, ids, budget, self._leaf, radius
         )
+
+    @property
+    def _on_host_line(self) -> bool:
+        return self.survey.on_line and self.engine.name == "numba"
 
     @property
     def _leaf(self) -> int:

@@ -52,14 +52,17 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
     return Sums(xp.permute_dims(sums, (3, 0, 1, 2)))
 
 
-def gradient_sums(pairs: Pairs, for_queries: bool, wanted: Wanted) -> list[Array]:
+def gradient_sums(pairs: Pairs, for_queries: Wanted, for_rows: Wanted) -> list[Array]:
     xp, (left, right) = namespace(pairs.queries), distance_factors(pairs.queries, pairs.rows)
     kernel, per_query, count = pairs.weighting.kernel, pairs.per_query(), pairs.anchors.shape[0]
     planes = [xp.permute_dims(each, (1, 2, 0)) for each in pairs.planes]
     terms = [xp.permute_dims(each, (1, 0, 2)) for each in pairs.features]
-    features = [xp.permute_dims(each, (1, 2, 0)) for _, each in wanted]
-    shape = (left.shape[0], left.shape[1] if for_queries else right.shape[2])
-    sums = [xp.zeros((*shape, f.shape[2]), dtype=left.dtype, device=left.device) for f in features]
+    wanted = [(kind, xp.permute_dims(each, (1, 2, 0))) for kind, each in for_queries + for_rows]
+    sizes = [left.shape[1]] * len(for_queries) + [right.shape[2]] * len(for_rows)
+    sums = [
+        xp.zeros((left.shape[0], size, each.shape[2]), dtype=left.dtype, device=left.device)
+        for size, (_, each) in zip(sizes, wanted, strict=True)
+    ]
     for cells, some in pair_tiles(left, right.shape[2], _tile_elements(left) // 2):
         squared = left[cells, some, :] @ right[cells, ...]
         _, _, least, inv_radius_sq, scale, _, *anchors = xp.unstack(per_query[:, cells, some, None])
@@ -76,9 +79,8 @@ def gradient_sums(pairs: Pairs, for_queries: bool, wanted: Wanted) -> list[Array
             values[HIT + k] = xp.astype(
                 xp.abs(squared - anchors[k]) < anchors[count + k], pull.dtype
             )
-            pull += values[HIT + k] * anchors[2 * count + k]
-        for (kind, _), each, total in zip(wanted, features, sums, strict=True):
-            if for_queries:
+        for index, ((kind, each), total) in enumerate(zip(wanted, sums, strict=True)):
+            if index < len(for_queries):
                 total[cells, some, :] = values[kind] @ each[cells, ...]
             else:
                 total[cells, ...] += values[kind].mT @ each[cells, some, :]

@@ -67,7 +67,7 @@ class Sums(NamedTuple):
 
 
 # What each pair gives to a gradient. With K its kernel weight, and g, e and h its three products:
-PULL = 0  # prior * (the slope of K by squared distance) * (g e + h), plus any anchor's pull
+PULL = 0  # prior * (the slope of K by squared distance) * (g e + h)
 GAIN, ERROR, WEIGHT = 1, 2, 3  # K g, K e and K
 HIT = 4  # plus k: 1 if its squared distance is that of anchor k, else 0
 
@@ -85,21 +85,20 @@ class Pairs(NamedTuple):
     left_out: Array  # (C, Q): the number of a row that has no weight, or -1
     anchors: Array  # (up to 3, C, Q): squared distances
     bands: Array  # the same shape: how near one counts as equal
-    pulls: Array  # the same shape
 
     def per_query(self) -> Array:
-        """Return (6 + 3 anchors, C, Q), for a kernel.
+        """Return (6 + 2 anchors, C, Q), for a kernel.
 
         That is: the squared distances at which pairs stop mattering, at which weights end and
         that a Gaussian is relative to; 1 / radius^2; the same but 0 at a radius of 0; the row
-        that is left out; and the anchors, bands and pulls.
+        that is left out; and the anchors and their bands.
         """
         xp, (inv_radius_sq, least, limit) = namespace(self.queries), self.weighting.bounds()
         reach = xp.max(xp.concat([limit, self.anchors + self.bands]), axis=0, keepdims=True)
         least = least[None, ...] * (not self.weighting.kernel.compact)
         slope = xp.where(self.weighting.radius > 0, inv_radius_sq, 0.0)
         left_out = xp.astype(self.left_out[None, ...], limit.dtype)
-        parts = [reach, limit, least, inv_radius_sq, slope, left_out, *self[-3:]]
+        parts = [reach, limit, least, inv_radius_sq, slope, left_out, self.anchors, self.bands]
         return xp.concat(parts)
 
     def per_row(self) -> Array:
@@ -107,7 +106,7 @@ class Pairs(NamedTuple):
         return xp.stack([self.prior, xp.astype(self.numbers, self.prior.dtype)])
 
 
-# What to weight features (any, C, Q or N) of the other side by.
+# What to weight features (any, C, Q or N) of the other side by, with any HITs last.
 Wanted: TypeAlias = list[tuple[int, Array]]
 
 
@@ -118,8 +117,8 @@ class Engine:
     kth_distances: Callable[[Array, Array, np.ndarray], Array]
     # (queries, rows, weighting, features)
     weighted_sums: Callable[[Array, Array, Weighting, Features], Sums]
-    # (pairs, whether to sum for each query or else for each row, wanted) -> (any, C, Q or N) each
-    gradient_sums: Callable[[Pairs, bool, Wanted], list[Array]]
+    # (pairs, sums wanted for each query, and for each row) -> (any, C, Q) each, then (any, C, N)
+    gradient_sums: Callable[[Pairs, Wanted, Wanted], list[Array]]
     group: int | None = None  # it skips the rows that no query in a group of this many needs
     exact_ties: bool = False  # a matrix product alone blurs a distance of 0
     running: bool = False  # it needs sorted cells on a line, and takes constant time per query

@@ -1,6 +1,8 @@
-"""The sums over pairs that gradients need, with queries or rows in the lanes of a vector.
+"""The sums over pairs that gradients need, with a group of queries in the lanes of a vector.
 
-The other side is taken a tile at a time. Those of it that are near no lane are skipped.
+A tile of rows meets some groups. Each group sums its pairs' values over the rows that are near it,
+and then each row sums the same values over its groups. Either side holds its coordinates, its three
+runs of planes or features, its values from `Pairs.per_query` or `per_row`, and what the other sums.
 """
 
 import numpy as np
@@ -8,89 +10,130 @@ import numpy as np
 from ...._backend import Array
 from ..base import ERROR, GAIN, HIT, PULL, WEIGHT
 from .compiling import aligned, compiled, inline, unmanaged
-from .simd import absolute, any_less, at_most, if_less, lanes, load, spread, sqrt, store, zeros
+from .simd import (
+    absolute,
+    any_less,
+    at_least,
+    at_most,
+    if_less,
+    lanes,
+    load,
+    spread,
+    sqrt,
+    store,
+    sum_of_lanes,
+    zeros,
+)
 from .weights import exp
 
-_TILE = 64
-_SQUARED = WEIGHT  # the one takes the other's place
+_TILE, _GROUPS = 32, 12
+_PAIRS = _TILE * _GROUPS + 1  # one more, so that the kinds do not share cache sets
 
 
 @compiled
 def gradient_sums(
-    coords: Array,  # (d, C, L), of the side in the lanes; L is a multiple of their number
-    others: Array,  # (d, C, O)
-    vectors: Array,  # (V, C, L): that side's planes or terms
-    their_vectors: Array,  # (V, C, O)
-    ends: Array,  # of the three runs of V
-    per_query: Array,  # as in `Pairs.per_query`
-    per_row: Array,
-    lanes_are_queries: bool,
+    queries: Array,  # (any, C, Q), with Q a multiple of the lanes
+    rows: Array,  # (any, C, N)
+    ends: Array,  # of the coordinates and of the three runs
+    anchors: int,
     inner: int,
     outer: int,
-    features: Array,  # (F, C, O)
-    kinds: Array,  # (F,): what each is weighted by, in runs
-    sums: Array,  # (F, C, L)
+    query_kinds: Array,  # (F,): what weights each feature of the rows, in runs
+    row_kinds: Array,  # (G,): and each of the queries
+    query_sums: Array,  # (F, C, Q)
+    row_sums: Array,  # (G, C, N)
 ) -> None:
-    width, size = lanes(coords), others.shape[2]
-    values = aligned((HIT + 3, _TILE + 4, width), coords.dtype)
-    products, picks = aligned((3, _TILE + 4, width), coords.dtype), np.zeros(_TILE + 4, np.uintp)
-    for cell in range(coords.shape[1]):
-        for start in range(0, size, _TILE):
-            for at in range(0, coords.shape[2], width):
-                count = _near(
-                    coords, others, cell, at, start, min(start + _TILE, size), per_query,
-                    lanes_are_queries, values, picks,
-                )  # fmt: skip
-                if count:
-                    _multiply(vectors, their_vectors, ends, cell, at, picks, count, products)
-                    _weigh(
-                        per_query, per_row, lanes_are_queries, inner, outer, cell, at, picks, count,
-                        products, values,
-                    )  # fmt: skip
-                    _accumulate(values, picks, count, features, kinds, cell, at, sums)
+    width, count, size = lanes(queries), queries.shape[2], rows.shape[2]
+    groups, tile = aligned((_GROUPS, len(queries), width), rows.dtype), np.zeros((_TILE, len(rows)))
+    values, products = (
+        aligned((HIT + 3, _PAIRS, width), rows.dtype),
+        aligned((4, _TILE + 4, width), rows.dtype),
+    )
+    picks, met = np.zeros(_TILE + 4, np.uintp), np.empty((_TILE, _GROUPS + 1), np.uintp)
+    for cell in range(queries.shape[1]):
+        for first in range(0, count, _GROUPS * width):
+            held = min(_GROUPS, (count - first) // width)
+            for group in range(held):
+                for k in range(len(queries)):
+                    store(groups, (group, k, 0), load(queries, (k, cell, first + group * width)))
+            for start in range(0, size, _TILE):
+                length = min(_TILE, size - start)
+                _fill(rows, cell, start, length, tile, met)
+                for group in range(held):
+                    near = _near(groups, group, tile, length, ends, products, picks, met)
+                    _multiply(groups, group, tile, ends, picks, near, products)
+                    hit = _weigh(
+                        groups,
+                        group,
+                        tile,
+                        ends[3],
+                        anchors,
+                        inner,
+                        outer,
+                        picks,
+                        near,
+                        products,
+                        values,
+                    )
+                    _sum_for_queries(
+                        values,
+                        group,
+                        picks,
+                        near,
+                        tile,
+                        query_kinds,
+                        hit,
+                        cell,
+                        first + group * width,
+                        query_sums,
+                    )
+                _sum_for_rows(values, groups, met, length, row_kinds, cell, start, row_sums)
 
 
-@inline
-def _of(array: Array, which: int, cell: int, at: int, other: int, in_lanes: bool) -> Array:
-    return load(array, (which, cell, at)) if in_lanes else spread(array, (which, cell, other))
+@unmanaged
+def _fill(rows: Array, cell: int, start: int, length: int, tile: Array, met: Array) -> None:
+    for k in range(len(rows)):
+        for j in range(np.uintp(length)):
+            tile[j, k] = rows[k, cell, np.uintp(start) + j]
+    for j in range(length):
+        met[j, _GROUPS] = 0
 
 
 @unmanaged
 def _near(
-    coords: Array, others: Array, cell: int, at: int, start: int, stop: int, per_query: Array,
-    lanes_are_queries: bool, values: Array, picks: Array,
+    groups: Array, group: int, tile: Array, length: int, ends: Array, products: Array, picks: Array,
+    met: Array,
 ) -> int:  # fmt: skip
-    """List the others that matter to some lane, with their squared distances."""
-    count = np.uintp(0)
-    for other in range(np.uintp(start), np.uintp(stop)):
-        squared = zeros(coords)
-        for column in range(coords.shape[0]):
-            step = load(coords, (column, cell, at)) - spread(others, (column, cell, other))
+    """List the rows that matter to a group, with squared distances, and it for each of them."""
+    count, columns, reach = np.uintp(0), np.uintp(ends[0]), load(groups, (group, ends[3], 0))
+    for j in range(np.uintp(length)):
+        squared = zeros(tile)
+        for column in range(columns):
+            step = load(groups, (group, column, 0)) - spread(tile, (j, column))
             squared += step * step
-        store(values, (_SQUARED, count, 0), squared)
-        picks[count] = other
-        count += np.uintp(any_less(squared, _of(per_query, 0, cell, at, other, lanes_are_queries)))
-    for spare in range(4):
-        picks[count + np.uintp(spare)] = start
+        store(products, (3, count, 0), squared)
+        matters = np.uintp(any_less(squared, reach))
+        picks[count], met[j, met[j, _GROUPS]] = j, group
+        count += matters
+        met[j, _GROUPS] += matters
     return int(np.intp(count))
 
 
 @unmanaged
 def _multiply(
-    vectors: Array, their_vectors: Array, ends: Array, cell: int, at: int, picks: Array, count: int,
-    products: Array,
-) -> None:  # fmt: skip
+    groups: Array, group: int, tile: Array, ends: Array, picks: Array, count: int, products: Array
+) -> None:
     for run in range(3):
-        first, last = np.uintp(ends[run - 1] if run else 0), np.uintp(ends[run])
+        first, last = np.uintp(ends[run]), np.uintp(ends[run + 1])
         for i in range(0, count, 4):
-            a = b = c = d = zeros(vectors)
+            a = b = c = d = zeros(tile)
             p, q, r, s = picks[i], picks[i + 1], picks[i + 2], picks[i + 3]
             for k in range(first, last):
-                own = load(vectors, (k, cell, at))
-                a += own * spread(their_vectors, (k, cell, p))
-                b += own * spread(their_vectors, (k, cell, q))
-                c += own * spread(their_vectors, (k, cell, r))
-                d += own * spread(their_vectors, (k, cell, s))
+                plane = load(groups, (group, k, 0))
+                a += plane * spread(tile, (p, k))
+                b += plane * spread(tile, (q, k))
+                c += plane * spread(tile, (r, k))
+                d += plane * spread(tile, (s, k))
             store(products, (run, i, 0), a)
             store(products, (run, i + 1, 0), b)
             store(products, (run, i + 2, 0), c)
@@ -99,69 +142,102 @@ def _multiply(
 
 @unmanaged
 def _weigh(
-    per_query: Array, per_row: Array, queries: bool, inner: int, outer: int, cell: int, at: int,
+    groups: Array, group: int, tile: Array, at: int, anchors: int, inner: int, outer: int,
     picks: Array, count: int, products: Array, values: Array,
-) -> None:  # fmt: skip
-    anchors = (len(per_query) - 6) // 3
+) -> bool:  # fmt: skip
+    """Write every kind of value. Return whether some row is an anchor."""
+    one, hits, base_slot = zeros(tile) + 1.0, zeros(tile), np.uintp(group * _TILE)
     for i in range(count):
-        j, squared = picks[i], load(values, (_SQUARED, i, 0))
-        u2 = (squared - _of(per_query, 2, cell, at, j, queries)) * _of(
-            per_query, 3, cell, at, j, queries
-        )
+        j, squared = picks[i], load(products, (3, i, 0))
+        u2 = (squared - load(groups, (group, at + 2, 0))) * load(groups, (group, at + 3, 0))
         if outer:
-            u = sqrt(u2) if inner == 3 else zeros(values) + 1.0
+            u = sqrt(u2) if inner == 3 else one
             base = 1 - u2 * u
-            lower = base * base if outer == 3 else base if outer == 2 else zeros(values) + 1.0
+            lower = base * base if outer == 3 else base if outer == 2 else one
             weight, slope = lower * base, lower * u * (-inner * outer / 2)
         else:
             weight = exp(at_most(u2 * -0.5, 0))
             slope = weight * -0.5
-        apart = absolute(
-            _of(per_query, 5, cell, at, j, queries) - _of(per_row, 1, cell, at, j, not queries)
-        )
-        limit = if_less(0.5, apart, _of(per_query, 1, cell, at, j, queries), -1.0)
-        weight, slope = if_less(squared, limit, weight, 0.0), if_less(squared, limit, slope, 0.0)
+        apart = absolute(load(groups, (group, at + 5, 0)) - spread(tile, (j, at + 1)))
+        limit = if_less(0.5, apart, load(groups, (group, at + 1, 0)), 0.0)
+        weight = if_less(squared, limit, weight, 0.0)
         gain, error = load(products, (0, i, 0)), load(products, (1, i, 0))
-        slope *= _of(per_query, 4, cell, at, j, queries) * _of(per_row, 0, cell, at, j, not queries)
-        pull = slope * (gain * error + load(products, (2, i, 0)))
-        for k in range(anchors):
-            miss = absolute(squared - _of(per_query, 6 + k, cell, at, j, queries))
-            hit = if_less(miss, _of(per_query, 6 + anchors + k, cell, at, j, queries), 1.0, 0.0)
-            store(values, (HIT + k, i, 0), hit)
-            pull += hit * _of(per_query, 6 + 2 * anchors + k, cell, at, j, queries)
-        store(values, (PULL, i, 0), pull)
-        store(values, (GAIN, i, 0), weight * gain)
-        store(values, (ERROR, i, 0), weight * error)
-        store(values, (WEIGHT, i, 0), weight)
+        slope *= load(groups, (group, at + 4, 0)) * spread(tile, (j, at))
+        slope *= gain * error + load(products, (2, i, 0))
+        store(values, (PULL, base_slot + j, 0), if_less(squared, limit, slope, 0.0))
+        store(values, (GAIN, base_slot + j, 0), weight * gain)
+        store(values, (ERROR, base_slot + j, 0), weight * error)
+        store(values, (WEIGHT, base_slot + j, 0), weight)
+    for k in range(anchors):
+        anchor, band = (
+            load(groups, (group, at + 6 + k, 0)),
+            load(groups, (group, at + 6 + anchors + k, 0)),
+        )
+        for i in range(count):
+            hit = if_less(absolute(load(products, (3, i, 0)) - anchor), band, 1.0, 0.0)
+            store(values, (HIT + k, base_slot + picks[i], 0), hit)
+            hits = at_least(hits, hit)
+    return bool(any_less(0.0, hits))
+
+
+@inline
+def _panel(kinds: Array, first: int) -> tuple[int, int, int, int]:
+    """Return the four features after `first` if they are of its kind; the last stands in if not."""
+    last = first
+    while last + 1 < min(kinds.size, first + 5) and kinds[last + 1] == kinds[first]:
+        last += 1
+    return min(first + 1, last), min(first + 2, last), min(first + 3, last), last
 
 
 @unmanaged
-def _accumulate(
-    values: Array, picks: Array, count: int, features: Array, kinds: Array, cell: int, at: int,
+def _sum_for_queries(
+    values: Array, group: int, picks: Array, count: int, tile: Array, kinds: Array, hit: bool,
+    cell: int, at: int, sums: Array,
+) -> None:  # fmt: skip
+    f0, skip, base_slot = 0, tile.shape[1] - kinds.size, np.uintp(group * _TILE)
+    while count and f0 < kinds.size and (hit or kinds[f0] < HIT):
+        kind, (f1, f2, f3, f4) = kinds[f0], _panel(kinds, f0)
+        a, b, c = load(sums, (f0, cell, at)), load(sums, (f1, cell, at)), load(sums, (f2, cell, at))
+        d, e = load(sums, (f3, cell, at)), load(sums, (f4, cell, at))
+        for i in range(count):
+            j = picks[i]
+            value = load(values, (kind, base_slot + j, 0))
+            a += value * spread(tile, (j, skip + f0))
+            b += value * spread(tile, (j, skip + f1))
+            c += value * spread(tile, (j, skip + f2))
+            d += value * spread(tile, (j, skip + f3))
+            e += value * spread(tile, (j, skip + f4))
+        for feature, total in ((f0, a), (f1, b), (f2, c), (f3, d), (f4, e)):
+            store(sums, (feature, cell, at), total)
+        f0 = f4 + 1
+
+
+@unmanaged
+def _sum_for_rows(
+    values: Array, groups: Array, met: Array, length: int, kinds: Array, cell: int, start: int,
     sums: Array,
 ) -> None:  # fmt: skip
-    first = 0
-    while first < kinds.size:
-        kind, last = kinds[first], first
-        while last + 1 < min(kinds.size, first + 5) and kinds[last + 1] == kind:
-            last += 1
-        f1, f2, f3 = min(first + 1, last), min(first + 2, last), min(first + 3, last)
-        a, b, c = (
-            load(sums, (first, cell, at)),
-            load(sums, (f1, cell, at)),
-            load(sums, (f2, cell, at)),
-        )
-        d, e = load(sums, (f3, cell, at)), load(sums, (last, cell, at))
-        for i in range(count):
-            value, j = load(values, (kind, i, 0)), picks[i]
-            a += value * spread(features, (first, cell, j))
-            b += value * spread(features, (f1, cell, j))
-            c += value * spread(features, (f2, cell, j))
-            d += value * spread(features, (f3, cell, j))
-            e += value * spread(features, (last, cell, j))
-        store(sums, (first, cell, at), a)
-        store(sums, (f1, cell, at), b)
-        store(sums, (f2, cell, at), c)
-        store(sums, (f3, cell, at), d)
-        store(sums, (last, cell, at), e)
-        first = last + 1
+    f0, skip = 0, groups.shape[1] - kinds.size
+    while f0 < kinds.size:
+        kind, (f1, f2, f3, f4) = kinds[f0], _panel(kinds, f0)
+        for j in range(np.uintp(length)):
+            a = b = c = d = e = zeros(values)
+            for i in range(met[j, _GROUPS]):
+                group = met[j, i]
+                value = load(values, (kind, group * np.uintp(_TILE) + j, 0))
+                a += value * load(groups, (group, skip + f0, 0))
+                b += value * load(groups, (group, skip + f1, 0))
+                c += value * load(groups, (group, skip + f2, 0))
+                d += value * load(groups, (group, skip + f3, 0))
+                e += value * load(groups, (group, skip + f4, 0))
+            row, last = np.uintp(start) + j, f4 - f0
+            sums[np.uintp(f0), cell, row] += sum_of_lanes(a)
+            if last > 0:
+                sums[np.uintp(f1), cell, row] += sum_of_lanes(b)
+            if last > 1:
+                sums[np.uintp(f2), cell, row] += sum_of_lanes(c)
+            if last > 2:
+                sums[np.uintp(f3), cell, row] += sum_of_lanes(d)
+            if last > 3:
+                sums[np.uintp(f4), cell, row] += sum_of_lanes(e)
+        f0 = f4 + 1

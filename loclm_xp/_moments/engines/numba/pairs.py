@@ -1,6 +1,6 @@
 """The engine that visits every candidate pair: it shapes the arrays for the compiled loops."""
 
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -39,33 +39,38 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
     return Sums(out[..., :count])
 
 
-def gradient_sums(pairs: Pairs, for_queries: bool, wanted: Wanted) -> list[Array]:
-    sides = [
-        [pairs.queries, np.concatenate(pairs.planes), pairs.per_query()],
-        [pairs.rows, np.concatenate(pairs.features), pairs.per_row()],
-    ]
-    own, other = sides if for_queries else sides[::-1]
-    size, own[:], other[:] = own[0].shape[2], map(_in_whole_vectors, own), map(plain, other)
-    ends = np.cumsum([*map(len, pairs.planes), 0][:3])
-    kinds, features = zip(*wanted, strict=True)
-    counts, kernel = [*map(len, features)], pairs.weighting.kernel
-    out = np.zeros((sum(counts), *own[0].shape[1:]))
-    backward.gradient_sums(
-        *(own[0], other[0], own[1], other[1], ends, sides[0][2], sides[1][2], for_queries),
-        *(
-            kernel.inner,
-            kernel.outer,
-            plain(np.concatenate(features)),
-            np.repeat(kinds, counts),
-            out,
-        ),
+def gradient_sums(pairs: Pairs, for_queries: Wanted, for_rows: Wanted) -> list[Array]:
+    (_, cells, count), kernel, wanted = (
+        pairs.queries.shape,
+        pairs.weighting.kernel,
+        (for_queries, for_rows),
     )
-    stops = [*accumulate(counts)]
-    return [out[stop - count : stop, :, :size] for count, stop in zip(counts, stops, strict=True)]
+    parts = [pairs.queries, *pairs.planes, pairs.per_query(), *(each for _, each in for_rows)]
+    # Queries that pad the last vector reach no row.
+    queries = np.zeros((sum(map(len, parts)), cells, count + -count % (VECTOR_BYTES // 8)))
+    np.concatenate(parts, out=queries[..., :count])
+    rows = np.concatenate(
+        [pairs.rows, *pairs.features, pairs.per_row(), *(each for _, each in for_queries)]
+    )
+    kinds = [np.array([kind for kind, each in side for _ in each], np.intp) for side in wanted]
+    sums = [
+        np.zeros((own.size, *side.shape[1:]))
+        for own, side in zip(kinds, (queries, rows), strict=True)
+    ]
+    ends = np.cumsum([len(pairs.queries), *map(len, pairs.planes), 0][:4])
+    backward.gradient_sums(
+        queries, plain(rows), ends, len(pairs.anchors), kernel.inner, kernel.outer, *kinds, *sums
+    )
+    found = []
+    for side, whole in zip(wanted, (sums[0][..., :count], sums[1]), strict=True):
+        found += [
+            whole[a:b] for a, b in pairwise(accumulate([0, *(len(each) for _, each in side)]))
+        ]
+    return found
 
 
 def _in_whole_vectors(array: Array) -> Array:
-    """Pad the last axis by repeating the last."""
+    """Pad values of the queries by repeating the last."""
     count = array.shape[-1]
     padded = count + -count % (VECTOR_BYTES // array.itemsize)
     return array.take(np.arange(padded), axis=-1, mode="clip") if padded > count else plain(array)

@@ -105,21 +105,28 @@ def lane_of(_: Any, vector: Any, index: Any) -> Any:
     return vector.dtype(vector, types.intp), emit
 
 
-@intrinsic
-def largest_lane(_: Any, vector: Any) -> Any:
+def _folded(vector: Any, combine: Callable[..., Any]) -> Any:
+    """Type the reduction of a vector's lanes, half against half."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         value, count, index = arguments[0], vector.lanes, ir.IntType(32)
         while count > 1:
             count //= 2
-            kind = ir.VectorType(index, count)
-            low, high = (
-                builder.shuffle_vector(value, value, kind([*range(start, start + count)]))
-                for start in (0, count)
-            )
-            value = builder.select(builder.fcmp_ordered("<", low, high), high, low)
+            masks = (ir.VectorType(index, count)([*range(at, at + count)]) for at in (0, count))
+            value = combine(builder, *(builder.shuffle_vector(value, value, m) for m in masks))
         return builder.extract_element(value, index(0))
 
     return vector.dtype(vector), emit
+
+
+@intrinsic
+def largest_lane(_: Any, vector: Any) -> Any:
+    return _folded(vector, lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), y, x))
+
+
+@intrinsic
+def sum_of_lanes(_: Any, vector: Any) -> Any:
+    return _folded(vector, lambda b, x, y: b.fadd(x, y))
 
 
 @intrinsic

@@ -66,7 +66,9 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
 
 
 @through_torch
-def _gradient_sums(queries: Array, pairs: Pairs, for_queries: bool, wanted: Wanted) -> list[Array]:
+def _sums_for_one_side(
+    queries: Array, pairs: Pairs, values: list[Array], for_queries: bool, wanted: Wanted
+) -> list[Array]:
     products = [distance_factors(queries, pairs.rows)]
     products += [
         (p.permute(1, 2, 0), f.permute(1, 0, 2))
@@ -75,7 +77,6 @@ def _gradient_sums(queries: Array, pairs: Pairs, for_queries: bool, wanted: Want
     products = [_padded(a, b) if for_queries else _padded(b.mT, a.mT) for a, b in products]
     depths = dict(zip("GEH", [*(a.shape[2] for a, _ in products[1:]), 0], strict=False))
     factors = [factor for product in [*products, products[0]][:4] for factor in product]
-    values = [each.permute(1, 2, 0).contiguous() for each in (pairs.per_query(), pairs.per_row())]
     kernel, found = pairs.weighting.kernel, []
     for kind, features in wanted:
         count, shape = len(features), tiles.for_gradients(len(features))
@@ -92,9 +93,12 @@ def _gradient_sums(queries: Array, pairs: Pairs, for_queries: bool, wanted: Want
     return found
 
 
-def gradient_sums(pairs: Pairs, for_queries: bool, wanted: Wanted) -> list[Array]:
-    found: list[Array] = _gradient_sums(pairs.queries, pairs, for_queries, wanted)
-    return found
+def gradient_sums(pairs: Pairs, for_queries: Wanted, for_rows: Wanted) -> list[Array]:
+    values = [each.permute(1, 2, 0).contiguous() for each in (pairs.per_query(), pairs.per_row())]
+    found = (
+        _sums_for_one_side(pairs.queries, pairs, values, True, for_queries) if for_queries else []
+    )
+    return [*found, *_sums_for_one_side(pairs.queries, pairs, values, False, for_rows)]
 
 
 class _Distances(NamedTuple):

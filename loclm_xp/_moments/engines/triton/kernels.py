@@ -171,12 +171,11 @@ def gradient_kernel(
     features = tl.program_id(2) * BF + tl.arange(0, BF)
     total = tl.zeros([BM, BF], LEFT.dtype.element_ty)
     first = tl.program_id(1) * run
-    EACH: tl.constexpr = 6 + 3 * ANCHORS
+    EACH: tl.constexpr = 6 + 2 * ANCHORS
     for start in range(first, tl.minimum(first + run, size), BN):
         rows = start + tl.arange(0, BN)
         others = cell * size + tl.minimum(rows, size - 1)
         squared = _products(LEFT, RIGHT, cell, own, rows, size, K, PRECISION)
-        values = tl.zeros([BM, BN], squared.dtype)
         if KIND < 4:
             u2 = tl.maximum(squared - _of(PER_QUERY, 2, EACH, own, others, QUERIES), 0.0)
             u2 *= _of(PER_QUERY, 3, EACH, own, others, QUERIES)
@@ -196,12 +195,10 @@ def gradient_kernel(
             counts = number != _of(PER_QUERY, 5, EACH, own, others, QUERIES)
             counts &= squared < _of(PER_QUERY, 1, EACH, own, others, QUERIES)
             values = tl.where(counts, values, 0.0)
-        for k in tl.static_range(ANCHORS):
-            if 4 + k == KIND or (KIND == 0 and not QUERIES):  # only the rows' sums have pulls
-                miss = tl.abs(squared - _of(PER_QUERY, 6 + k, EACH, own, others, QUERIES))
-                hit = miss < _of(PER_QUERY, 6 + ANCHORS + k, EACH, own, others, QUERIES)
-                pull = _of(PER_QUERY, 6 + 2 * ANCHORS + k, EACH, own, others, QUERIES)
-                values += tl.where(hit, pull if KIND == 0 else 1.0, 0.0)
+        else:
+            miss = tl.abs(squared - _of(PER_QUERY, 2 + KIND, EACH, own, others, QUERIES))
+            band = _of(PER_QUERY, 2 + ANCHORS + KIND, EACH, own, others, QUERIES)
+            values = (miss < band).to(squared.dtype)
         places = others[:, None] * width + features[None, :]
         tile = tl.load(FEATURES + places, mask=(rows < size)[:, None], other=0.0)
         values = tl.where((rows < size)[None, :], values, 0.0)
