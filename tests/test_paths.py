@@ -12,8 +12,8 @@ from support import SHAPES, allow_warnings, assert_close, dataset, sample, share
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from loclm_xp import loclm, tune
-from loclm_xp._backend import to_numpy
-from loclm_xp._run import driver, plan, threads
+from loclm_xp._backend import threads, to_numpy
+from loclm_xp._run import driver, plan
 
 pytestmark = allow_warnings
 

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._backend import Array, gather, indices, is_numpy, namespace, on_gpu, stable_order, to_numpy
+from .._backend.threads import map_blocks, thread_limit
 from .._data.training import Training
 from .._geometry.cells import alike, pieces
 from .._messages import progress_bar
-from .._run.threads import map_blocks, thread_limit
 
 Result = TypeVar("Result")
 

@@ -23,6 +23,7 @@ from .._backend import (
     on_gpu,
     put,
 )
+from .._backend.threads import map_blocks
 from .._geometry.bandwidth import per_cell
 from .._geometry.space import of_problems, push_away
 from .._local.request import LocalCoefficients
@@ -31,7 +32,6 @@ from .._moments.engines import survives_its_engine
 from .._moments.engines.base import ERROR, GAIN, HIT, PULL, WEIGHT, Pairs, Wanted, Weighting
 from .driver import Block, Trace
 from .plan import Plan
-from .threads import map_blocks
 
 _PAIRS = 1 << 22  # in a piece of work on the CPU
 
@@ -222,7 +222,8 @@ def _over_pairs(
         flat = _flat(row_pulled)
         add_at(flat, only, queries * xp.where(tied == 1, pull, 0.0))
         row_pulled = xp.reshape(flat, rows.shape)
-    row_pulled = sum(plan.engine.gradient_sums(pairs, [], ties) if ties else [], start=row_pulled)
+    for more in plan.engine.gradient_sums(pairs, [], ties) if ties else ():
+        row_pulled += more
     by_queries, by_rows = (
         2 * (a[:-1, ...] * p[-1, ...] - p[:-1, ...])
         for a, p in ((queries, pulled), (rows, row_pulled))

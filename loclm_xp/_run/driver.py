@@ -6,6 +6,7 @@ from itertools import chain, starmap
 from typing import Any, NamedTuple
 
 from .._backend import Array, device_of, full_precision, gather, namespace, put
+from .._backend.threads import map_blocks
 from .._geometry.cells import Cells
 from .._geometry.duplicates import Duplicates, find_duplicates
 from .._local.method import plain_fits
@@ -14,7 +15,6 @@ from .._local.stack import Stack
 from .._moments.engines import survives_its_engine, why_unusable
 from .._moments.fits import Way, moment_fits, spread_again
 from .plan import Plan, bandwidths_that_share_a_pass
-from .threads import map_blocks
 
 
 @dataclass(frozen=True)

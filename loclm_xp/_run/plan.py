@@ -23,6 +23,7 @@ from .._backend import (
     stable_order,
     to_numpy,
 )
+from .._backend.threads import thread_limit
 from .._geometry.bandwidth import ranks_needed
 from .._geometry.cells import Budget, Cells, cells_of_all_rows
 from .._geometry.line import line_cells
@@ -35,10 +36,9 @@ from .._moments.engines import Job, choose_engine
 from .._moments.engines.base import Engine
 from .._moments.fits import Way
 from .._moments.neighbourhoods import CenteredRows
-from .threads import thread_limit
 
 _TINY = 1 << 16  # pairs that are not worth planning for
-_ONE_THREAD = 3e7  # multiply-adds that would not repay starting another
+_ONE_THREAD = 1e8  # multiply-adds that would not repay starting another
 _GPU_SEARCH = 3e10  # pairs that a GPU should visit in the time it takes to launch the pruning
 _THREAD_MEMORY = 1 << 26  # elements that the threads may hold together, if the data is smaller
 

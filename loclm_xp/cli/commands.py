@@ -18,11 +18,11 @@ from .. import tune as tune_radius
 from .._api.store import to_bytes
 from .._atomic import check_target, descriptor_of
 from .._backend import choose_backend, host_view, to_numpy
+from .._backend.threads import thread_limit
 from .._data.table import Table
 from .._messages import BadValue, CountedWarning, UserError, UserValueError
 from .._moments.engines import NAMES as ENGINES
 from .._moments.engines import why_unusable
-from .._run.threads import thread_limit
 from .fitting import (
     dialect_of,
     obtain_fit,

@@ -32,6 +32,8 @@ _PAIRS = _TILE * _GROUPS + 1  # one more, so that the kinds do not share cache s
 
 @compiled
 def gradient_sums(
+    first_cell: int,
+    last_cell: int,
     queries: Array,  # (any, C, Q), with Q a multiple of the lanes
     rows: Array,  # (any, C, N)
     ends: Array,  # of the coordinates and of the three runs
@@ -50,7 +52,7 @@ def gradient_sums(
         aligned((4, _TILE + 4, width), rows.dtype),
     )
     picks, met = np.zeros(_TILE + 4, np.uintp), np.empty((_TILE, _GROUPS + 1), np.uintp)
-    for cell in range(queries.shape[1]):
+    for cell in range(first_cell, last_cell):
         for first in range(0, count, _GROUPS * width):
             held = min(_GROUPS, (count - first) // width)
             for group in range(held):

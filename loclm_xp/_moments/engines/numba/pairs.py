@@ -5,7 +5,8 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from ...._backend import Array
-from ..base import Engine, Features, Pairs, Sums, Wanted, Weighting
+from ...._backend.threads import share_cells
+from ..base import WEIGHT_COST, Engine, Features, Pairs, Sums, Wanted, Weighting
 from . import backward, select, select_short, sums
 from .compiling import plain, ranks_by_cell
 from .simd import VECTOR_BYTES
@@ -17,7 +18,8 @@ def kth_distances(queries: Array, rows: Array, ranks: np.ndarray) -> Array:
     queries = _in_whole_vectors(queries) if short else plain(queries)
     found = np.empty((len(ranks), *queries.shape[1:]), queries.dtype)
     search = select_short.kth_squared if short else select.kth_squared
-    search(queries, plain(rows), ranks_by_cell(ranks, cells), found)
+    work = cells * count * rows.shape[2] * WEIGHT_COST
+    share_cells(search, cells, work, queries, plain(rows), ranks_by_cell(ranks, cells), found)
     return np.sqrt(found[..., :count])
 
 
@@ -32,7 +34,9 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
     queries, *per_query = map(_in_whole_vectors, (queries, limit, widest, finest, scale, least))
     planes = queries[:0] if features.planes is None else _in_whole_vectors(features.planes)
     out = np.empty((features.left.size, len(radius), *queries.shape[1:]), queries.dtype)
-    sums.weighted_sums(
+    work = queries[0].size * rows.shape[2] * (WEIGHT_COST + features.left.size)
+    share_cells(
+        *(sums.weighted_sums, rows.shape[1], work),
         *(queries, plain(rows), *per_query, kernel.inner, kernel.outer, power, planes),
         *(plain(features.terms), plain(features.prior), features.left, features.right, out),
     )
@@ -58,8 +62,19 @@ def gradient_sums(pairs: Pairs, for_queries: Wanted, for_rows: Wanted) -> list[A
         for own, side in zip(kinds, (queries, rows), strict=True)
     ]
     ends = np.cumsum([len(pairs.queries), *map(len, pairs.planes), 0][:4])
-    backward.gradient_sums(
-        queries, plain(rows), ends, len(pairs.anchors), kernel.inner, kernel.outer, *kinds, *sums
+    work = queries[0].size * rows.shape[2] * (WEIGHT_COST + len(queries) + len(rows))
+    share_cells(
+        backward.gradient_sums,
+        cells,
+        work,
+        queries,
+        plain(rows),
+        ends,
+        len(pairs.anchors),
+        kernel.inner,
+        kernel.outer,
+        *kinds,
+        *sums,
     )
     found = []
     for side, whole in zip(wanted, (sums[0][..., :count], sums[1]), strict=True):

@@ -40,11 +40,18 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
     outputs = np.array([[0, count, *row] for row in np.reshape(others, (-1, width - 2))])
     signs = np.where(outputs < count, 1.0, -1.0)
     found = np.empty((wanted.size, *radius.shape), np.float64)
+    # NumPy's, which asks for huge pages: a million rows would otherwise spend long on page faults.
+    scratch = aligned.py_func((1, rows.shape[2], width), np.float64)
     arrays = (queries[0], rows[0], radius, features.terms, features.prior)
     _sweep(
         *(plain(array.astype(np.float64, copy=False)) for array in arrays),
         *(features.left[wanted], features.right[wanted], outputs, signs),
-        *(((0,) * kernel.inner, (0,) * kernel.outer, (0,) * power), kernel.edge**0.5, found),
+        *(
+            ((0,) * kernel.inner, (0,) * kernel.outer, (0,) * power),
+            kernel.edge**0.5,
+            scratch,
+            found,
+        ),
     )
     return Sums(found[:count], found[count:])
 
@@ -92,10 +99,10 @@ def _sweep(
     signs: Array,  # (passes, lanes): -1 for a shadow, else 1
     powers: Powers,
     edge: float,
+    features: Array,  # (1, N, lanes), as scratch
     found: Array,
 ) -> None:
     width, count = lanes(rows), queries.shape[1]
-    features = aligned((1, rows.shape[1], width), rows.dtype)
     moments = aligned((2, degree_of(powers) + 1, width), rows.dtype)  # of each side
     scratch = aligned((1, _RUN, width), rows.dtype)
     results = aligned((1, _BATCH, width), rows.dtype)

@@ -18,9 +18,11 @@ _INFINITY = 0x7F800000  # the key of an infinite distance
 
 
 @compiled
-def kth_squared(queries: Array, rows: Array, ranks: Array, found: Array) -> None:
+def kth_squared(
+    first_cell: int, last_cell: int, queries: Array, rows: Array, ranks: Array, found: Array
+) -> None:
     """Fill found (R, C, Q) from queries (d, C, Q), rows (d, C, N) and ranks (R, C)."""
-    columns, cells, count = queries.shape
+    columns, _, count = queries.shape
     size = rows.shape[2]
     runs = -(-size // _RUN)
     coarse_rows = aligned((runs, columns, _RUN), np.float32)
@@ -30,7 +32,7 @@ def kth_squared(queries: Array, rows: Array, ranks: Array, found: Array) -> None
     guesses = np.full(len(ranks), -1, np.int64)
     slopes = np.full(len(ranks), 2.0**24 / size)  # keys per rank
     few = _FEW + size // 1024
-    for cell in range(cells):
+    for cell in range(first_cell, last_cell):
         for column in range(columns):
             for row in range(np.uintp(size)):
                 coarse_rows[row // np.uintp(_RUN), column, row % np.uintp(_RUN)] = rows[

@@ -14,13 +14,15 @@ MOST_ROWS = 256
 
 
 @compiled
-def kth_squared(queries: Array, rows: Array, ranks: Array, found: Array) -> None:
+def kth_squared(
+    first_cell: int, last_cell: int, queries: Array, rows: Array, ranks: Array, found: Array
+) -> None:
     """As `select.kth_squared`, with Q a multiple of the lanes."""
-    columns, cells, count = queries.shape
+    columns, _, count = queries.shape
     size, zero = rows.shape[2], zeros(rows)
     far = np.finfo(rows.dtype).max / 512  # only padding lies beyond it
     squared = aligned((1, size, lanes(rows)), rows.dtype)
-    for cell in range(cells):
+    for cell in range(first_cell, last_cell):
         for at in range(0, count, lanes(rows)):
             nearest, farthest, real = zero + np.inf, zero, zero
             for row in range(np.uintp(size)):

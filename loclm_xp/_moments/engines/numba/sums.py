@@ -19,6 +19,8 @@ _STRIDE = _TILE + 8  # rows of scratch arrays must not share cache sets
 
 @compiled
 def weighted_sums(
+    first_cell: int,
+    last_cell: int,
     queries: Array,  # (d, C, Q), with Q a multiple of the lanes
     rows: Array,  # (d, C, N)
     limit: Array,  # (S, C, Q): a row has weight if its squared distance is below this
@@ -36,7 +38,7 @@ def weighted_sums(
     right: Array,
     sums: Array,  # (F, S, C, Q)
 ) -> None:
-    features, radii, cells, count = sums.shape
+    features, radii, _, count = sums.shape
     dtype, width = rows.dtype, lanes(rows)
     groups = count // width
     # Weights are kept for every group only if a later chunk of features will want them.
@@ -53,7 +55,7 @@ def weighted_sums(
     tile = np.zeros((min(_CHUNK, features + _PANEL), _STRIDE), dtype)
     totals = aligned((groups * radii, features + 1, width), dtype)
     present, active = np.empty(terms.shape[0], np.bool_), np.empty(features + _PANEL, np.uintp)
-    for cell in range(cells):
+    for cell in range(first_cell, last_cell):
         for owner in range(groups * radii):
             for feature in range(features + 1):
                 store(totals, (owner, feature, 0), zeros(rows))

@@ -8,13 +8,15 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
+
+_WORTH_A_THREAD = 8e6  # multiply-adds
 
 
 @cache
@@ -108,3 +110,26 @@ def map_blocks(
                 yield running.popleft().result()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """They are kept, since a short job cannot wait for new ones. A fork needs its own."""
+    return ThreadPoolExecutor(thread_name_prefix="loclm_xp", initializer=_join_pool)
+
+
+def share_cells(kernel: Callable[..., None], cells: int, work: float, *arguments: Any) -> None:
+    """Run `kernel(first, last, *arguments)`, which frees the GIL, over all cells of a lone block.
+
+    A small job's array operations are too short to share, but its compiled loops are not.
+    """
+    threads = (
+        min(cells, int(work / _WORTH_A_THREAD), thread_limit()) if work > _WORTH_A_THREAD else 1
+    )
+    ends = [cells * turn // threads for turn in range(threads + 1)]
+    others = [_helpers(os.getpid()).submit(kernel, *run, *arguments) for run in pairwise(ends[1:])]
+    try:
+        kernel(0, ends[1], *arguments)
+    finally:
+        for other in others:
+            other.result()
