@@ -12,7 +12,7 @@ from plotnine.data import diamonds
 from statsmodels.datasets import randhie
 
 from loclm_xp import loclm
-from loclm_xp._run import driver
+from loclm_xp._run import passes
 from loclm_xp.dask import predict
 from loclm_xp.nn import LocalLinear
 from loclm_xp.sklearn import LocalLinearRegressor
@@ -53,10 +53,10 @@ def jobs():
 
 def plain_fits(call):
     """Return how many fits of a call took the plain way."""
-    counts, plain = [], driver.plain_fits
-    driver.plain_fits = lambda *a: counts.append(len(a[2].queries)) or plain(*a)
+    counts, plain = [], passes.plain_fits
+    passes.plain_fits = lambda *a: counts.append(len(a[2].queries)) or plain(*a)
     call()
-    driver.plain_fits = plain
+    passes.plain_fits = plain
     return sum(counts)
 
 

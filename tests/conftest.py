@@ -5,7 +5,7 @@ from importlib.util import find_spec
 import pytest
 from support import Place
 
-from loclm_xp._run import driver
+from loclm_xp._run import passes as ways
 from loclm_xp.cli import main
 
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -62,7 +62,7 @@ def run(capsysbinary, tmp_path, monkeypatch):
 def passes(monkeypatch):
     """Record each block of work as (way, queries in it, candidate rows of each)."""
     seen = []
-    fast, plain = driver.moment_fits, driver.plain_fits
+    fast, plain = ways.moment_fits, ways.plain_fits
 
     def note(way, stack, cells):
         rows = cells.layout.shape[1] * (1 if cells.leaves is None else cells.leaves.shape[1])
@@ -76,6 +76,6 @@ def passes(monkeypatch):
         note("plain", stack, cells)
         return plain(stack, request, cells, radius)
 
-    monkeypatch.setattr(driver, "moment_fits", spy_fast)
-    monkeypatch.setattr(driver, "plain_fits", spy_plain)
+    monkeypatch.setattr(ways, "moment_fits", spy_fast)
+    monkeypatch.setattr(ways, "plain_fits", spy_plain)
     return seen

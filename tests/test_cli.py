@@ -378,5 +378,5 @@ def test_the_kind_of_band_and_the_noise_limit_reach_the_library(run, flags, opti
 def test_extrapolated_rows_are_named_across_batches(run, monkeypatch):
     loclm(dataset("cars"), "dist").save("m")
     pd.DataFrame({"speed": np.where(np.arange(50) % 30 == 9, 900, 10)}).to_parquet("new.parquet")
-    monkeypatch.setattr("loclm_xp.cli.reading._BATCH_CELLS", 7)
+    monkeypatch.setattr("loclm_xp.cli.parquet._BATCH_CELLS", 7)
     assert "is an extrapolation. See row 10, 40.\n" in run("predict m new.parquet")[1]

@@ -13,7 +13,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from loclm_xp import loclm, tune
 from loclm_xp._backend import threads, to_numpy
-from loclm_xp._run import driver, plan
+from loclm_xp._run import passes as ways
+from loclm_xp._run import plan
 
 pytestmark = allow_warnings
 
@@ -137,10 +138,8 @@ def test_memory_is_far_below_queries_times_rows(engine, monkeypatch):
 def test_thread_limits_are_respected_and_restored(monkeypatch):
     x, y = sample(3000, 5)
     before = [library["num_threads"] for library in threadpool_info()]
-    used, fast = set(), driver.moment_fits
-    monkeypatch.setattr(
-        driver, "moment_fits", lambda *a: used.add(threading.get_ident()) or fast(*a)
-    )
+    used, fast = set(), ways.moment_fits
+    monkeypatch.setattr(ways, "moment_fits", lambda *a: used.add(threading.get_ident()) or fast(*a))
     with threadpool_limits(1):
         loclm(x, y, engine="array").fitted()
     assert used == {threading.get_ident()}

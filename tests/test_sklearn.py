@@ -2,6 +2,7 @@ import inspect
 import pickle
 
 import numpy as np
+import torch
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -61,3 +62,9 @@ def test_groups():
     expected = loclm(x, y, by="Species").fitted()
     assert_close(LocalLinearRegressor(by="Species").fit(x, y).predict(x), expected)
     assert_close(LocalLinearRegressor(by=2).fit(x.to_numpy(), y).predict(x.to_numpy()), expected)
+
+
+def test_score_takes_a_y_that_numpy_cannot_read():
+    x, y = sample(50, 2)
+    model, tracked = LocalLinearRegressor().fit(x, y), torch.tensor(y, requires_grad=True)
+    assert model.score(x, tracked, tracked**2) == model.score(x, y, y**2)

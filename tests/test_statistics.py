@@ -197,3 +197,24 @@ def test_standard_errors_hold_when_weights_span_many_orders(place, passes):
     se = to_numpy(fit.interval(queries, variance="constant").se) / fit.summary().sigma
     np.testing.assert_allclose(se, np.linalg.norm(smoother, axis=1), 1e-10)
     assert any(way == "plain" for way, _, _ in passes)
+
+
+@pytest.mark.parametrize("degree", [1, 2])
+def test_ridge_is_the_penalty_of_its_definition(place, degree):
+    (x, y), weights, query = sample(25, 2), 1.0 + np.arange(25) % 3, np.array([0.3, -0.2])
+    a, b = (x - query).T
+    z = np.c_[a**0, a, b, a * a, a * b, b * b][:, : 3 * degree]
+    w = np.exp(((a**2 + b**2).min() - a**2 - b**2) / 2) * weights / weights.mean()
+    variances = np.cov(z.T, aweights=w, ddof=0).diagonal()
+    expected = np.linalg.solve(z.T * w @ z + 0.7 * np.diag(variances), z.T * w @ y)
+    fit = place.fit(x, y, tau=1, degree=degree, weights=weights, ridge=0.7)
+    assert_close(fit.predict(query), expected[:1])
+    assert_close(fit.coef(query)[0, 1:], expected[1:3])
+
+
+def test_with_a_ridge_a_fit_needs_no_more_rows_than_columns(place, passes):
+    x, y = sample(12, 20)
+    fit = place.fit(x, y, ridge=1)
+    assert_close(fit.loo_residuals(), Reference(x, y, ridge=1).loo_residuals())
+    assert passes[0][0] == place.engine
+    assert fit.summary().dependent_columns == []

@@ -9,6 +9,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 import torch
+from reference import Reference
 from support import allow_warnings, assert_close, sample
 
 from loclm_xp import loclm
@@ -93,6 +94,19 @@ def test_gradients_are_finite_at_ties_and_under_rank_loss(tensors, options):
     (fit.predict(queries).sum() + fit.loo_residuals().square().sum()).backward()
     assert all(tensor.grad.isfinite().all() for tensor in (x, y, queries))
     assert y.grad.abs().sum() > 0
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("queries", [1, 40])
+def test_every_engine_finds_the_rows_that_set_a_radius(place, tensors, queries, dtype):
+    if place.backend != "torch":
+        pytest.skip("gradients need tensors")
+    (x, y), new = sample(150, 2, "clustered"), sample(queries, 2, "clustered", seed=1)[0]
+    tracked, step = tensors(new)[0], np.array([1e-7, 0])
+    place.fit(x, y, 0.1, dtype=dtype).predict(tracked).sum().backward()
+    fit = Reference(x, y, span=0.1)
+    expected = (fit.predict(new + step) - fit.predict(new - step)) / 2e-7
+    assert_close(tracked.grad[:, 0], expected, 1e-5 if dtype == "float64" else 1e-2)
 
 
 def test_the_gradient_by_y_is_the_smoother_and_skips_missing_rows(tensors):

@@ -18,25 +18,13 @@ from .._data.groups import Grouping
 from .._data.schema import Schema
 from .._data.training import Training
 from .._data.variables import Variable
-from .._inference.settings import Settings, is_duration, tau_by_variable
+from .._inference.settings import METHOD_OPTIONS, Settings, is_duration, tau_by_variable
 from .._inference.state import FitState, Interpolation
 from .._inference.surface import Surface
 from .._messages import UserTypeError, UserValueError
 from .archive import Damaged, read_archive
 
 FORMAT = 2
-_SAVED_SETTINGS = (
-    "rule",
-    "kernel",
-    "degree",
-    "robust",
-    "unseen",
-    "scale",
-    "max_noise",
-    "ridge",
-    "tol",
-    "dtype",
-)
 
 
 def save(state: FitState, path: str | os.PathLike[str]) -> None:
@@ -71,7 +59,7 @@ def to_bytes(state: FitState) -> bytes:
         "responses": training.responses,
         "y_shape": training.y_shape,
         "is_float32": training.is_float32,
-        "settings": {name: getattr(settings, name) for name in _SAVED_SETTINGS},
+        "settings": {name: getattr(settings, name) for name in ("rule", *METHOD_OPTIONS)},
         "size": _saved_bandwidth(settings, schema),
         "surfaces": [each[1:] for each in state.interpolations],
     }

@@ -17,6 +17,18 @@ from .._messages import UserTypeError, UserValueError, listing
 from .._moments.engines import NAMES as ENGINES
 
 RADIUS_RULES = ("span", "neighbors", "tau")
+# The other options that are plain values and change results, so that a saved model keeps them.
+METHOD_OPTIONS = (
+    "kernel",
+    "degree",
+    "robust",
+    "unseen",
+    "scale",
+    "max_noise",
+    "ridge",
+    "tol",
+    "dtype",
+)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ the solve, and rank loss, widening and the plain way need no gradient code of th
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from .._backend import (
     Array,
@@ -26,11 +26,11 @@ from .._backend import (
 from .._backend.threads import map_blocks
 from .._geometry.bandwidth import per_cell
 from .._geometry.space import of_problems, push_away
-from .._local.request import LocalCoefficients
-from .._local.ridge import penalty_slopes, products, pull_back_products
+from .._local.ridge import Scatter, penalty_slopes, products, pull_back_products
 from .._moments.engines import survives_its_engine
 from .._moments.engines.base import ERROR, GAIN, HIT, PULL, WEIGHT, Pairs, Wanted, Weighting
-from .driver import Block, Trace
+from .driver import Trace
+from .passes import Block
 from .plan import Plan
 
 _PAIRS = 1 << 22  # in a piece of work on the CPU
@@ -95,102 +95,123 @@ def _anchors(trace: Trace) -> Array:
     return anchors
 
 
+class _Fitted(NamedTuple):
+    """The fits of a run of each cell's queries. Those that do not count are all zero."""
+
+    ids: Array  # (C, Q)
+    counted: Array  # (C, Q)
+    queries: Array  # (d, C, Q)
+    origin: Array  # (d, C, 1)
+    upstream: Array  # (t, C, Q)
+    a: Array  # (P, C, Q)
+    b: Array  # (P, C, Q): the responses' coefficients, weighted by `upstream`
+    radius: Array
+    nearest: Array
+    scatter: Scatter | None  # with flat queries
+
+    @classmethod
+    def of(cls, plan: Plan, block: Block, run: slice, upstream: Array) -> Self:
+        xp, cells, whole = plan.space.xp, block.cells, block.fits.whole
+        assert whole is not None
+        ids, shape = cells.queries[:, run], cells.real.shape
+        counted = (xp.reshape(block.fits.accepted, shape) & cells.real)[:, run]
+
+        def own(values: Array) -> Array:
+            values = xp.reshape(values, (*values.shape[:-1], *shape))[..., run]
+            return xp.where(counted, xp.astype(values, upstream.dtype, copy=False), 0.0)
+
+        outer = xp.where(counted, gather(upstream, ids), 0.0)
+        return cls(
+            ids,
+            counted,
+            xp.where(counted, gather(plan.request.queries, ids), whole.origin),
+            whole.origin,
+            outer,
+            own(whole.dual),
+            xp.sum(own(whole.coefficients) * outer, axis=1),
+            own(_flat(block.fits.radius)),
+            own(_flat(whole.nearest)),
+            whole.scatter and Scatter(*(_flat(own(part)) for part in whole.scatter)),
+        )
+
+
 def _block_gradients(
     plan: Plan, block: Block, run: slice, upstream: Array, anchors: Array
 ) -> Gradients:
-    stack, space, request, xp, cells = (
-        plan.stack,
-        plan.space,
-        plan.request,
-        plan.space.xp,
-        block.cells,
+    space, xp, terms, cells = plan.space, plan.space.xp, plan.stack.terms, block.cells
+    fit, rows, count = (
+        _Fitted.of(plan, block, run, upstream),
+        plan.stack.candidates(cells),
+        len(terms),
     )
-    terms, ids, shape, whole = (
-        stack.terms,
-        cells.queries[:, run],
-        cells.real.shape,
-        block.fits.whole,
-    )
-    assert isinstance(whole, LocalCoefficients)
-    counted = (xp.reshape(block.fits.accepted, shape) & cells.real)[:, run]
+    offsets, query_offsets = rows.x - fit.origin, fit.queries - fit.origin
+    by_queries = terms.pull_back(fit.b, query_offsets)
 
-    def own(values: Array) -> Array:
-        """(..., C * Q) or (..., C, Q) -> (..., C, the run), and zero for fits that do not count."""
-        values = xp.reshape(values, (*values.shape[:-1], *shape))[..., run]
-        return xp.where(counted, xp.astype(values, upstream.dtype, copy=False), 0.0)
-
-    # Each pair has a gain a . x, an error y - b . x and a share in the penalty: three products.
-    rows, outer = stack.candidates(cells), xp.where(counted, gather(upstream, ids), 0.0)
-    a, b = own(whole.dual), xp.sum(own(whole.coefficients) * outer, axis=1)
-    queries = xp.where(counted, gather(request.queries, ids), whole.origin)
-    offsets, query_offsets = rows.x - whole.origin, queries - whole.origin
-    z, residual = terms.at(offsets, rows.y), xp.concat([-b, outer])
-    planes, features, by_queries = (
-        [a, residual],
-        [z[: len(terms), ...], z],
-        terms.pull_back(b, query_offsets),
-    )
-    if whole.scatter is not None:
-        scatter = (_flat(own(part)) for part in whole.scatter)
-        by_weight, by_offsets = penalty_slopes(
-            terms,
-            _flat(query_offsets),
-            type(whole.scatter)(*scatter),
-            _flat(a) * -stack.ridge,
-            _flat(b),
-        )
-        planes.append(xp.where(counted, xp.reshape(by_weight, (-1, *counted.shape)), 0.0))
+    # Each pair has a gain a . x, an error y - b . x and a share in any penalty: three products.
+    z, residual = terms.at(offsets, rows.y), xp.concat([-fit.b, fit.upstream])
+    planes, features = [fit.a, residual], [z[:count, ...], z]
+    if fit.scatter is not None:
+        a, b = _flat(fit.a) * -plan.stack.ridge, _flat(fit.b)
+        by_weight, by_offsets = penalty_slopes(terms, _flat(query_offsets), fit.scatter, a, b)
+        planes.append(xp.where(fit.counted, xp.reshape(by_weight, (-1, *fit.ids.shape)), 0.0))
         features.append(products(terms, features[0]))
         by_queries += xp.reshape(by_offsets, by_queries.shape) if terms.quadratic else 0.0
 
-    center = queries if shape[1] == 1 else whole.origin  # a lone query's ties stay exact
-    row_steps, steps = rows.x - center, queries - center
-    coords = space.coords(steps, cells.problems)
-    row_coords = push_away(space.coords(row_steps, cells.problems), rows.padding)
-    radius, nearest = (own(xp.reshape(each, (-1,))) for each in (block.fits.radius, whole.nearest))
-    distances = xp.where(counted, gather(anchors, ids), 0.0)
-    shares = [
-        per_cell(each, radius) for each in request.bandwidths[0].of(cells.problems).rank_weights
-    ]
-    if (
-        whole.scatter is not None and not space.kernel.compact
-    ):  # the size of the weights then matters
-        distances = xp.concat([distances, nearest[None, ...]])
-    # The anchors of a widened query were measured from another origin.
-    rounding = max(xp.finfo(plan.dtype).eps * 100, 1e-9 * block.widened)
+    center = (
+        fit.queries if cells.real.shape[1] == 1 else fit.origin
+    )  # a lone query's ties stay exact
+    steps, row_steps = fit.queries - center, rows.x - center
     pairs = Pairs(
-        coords,
-        row_coords,
-        Weighting(space.kernel, radius[None, ...], nearest, 1),
+        space.coords(steps, cells.problems),
+        push_away(space.coords(row_steps, cells.problems), rows.padding),
+        Weighting(space.kernel, fit.radius[None, ...], fit.nearest, 1),
         planes,
         features,
         xp.broadcast_to(rows.prior, z.shape[1:]),
         xp.broadcast_to(cells.row_numbers(), z.shape[1:]),
-        ids * 0 - 1 if request.left_out is None else gather(request.left_out, ids),
-        distances**2,
-        rounding * distances**2 + 32 * xp.finfo(z.dtype).eps * contract(coords, coords),
+        fit.ids * 0 - 1
+        if plan.request.left_out is None
+        else gather(plan.request.left_out, fit.ids),
+        *_anchors_and_bands(plan, block, fit, anchors),
     )
-    wanted = [(ERROR, a), (GAIN, residual), *((WEIGHT, plane) for plane in planes[2:])]
-    by_coords, by_row_coords, (by_gain, by_terms, *by_penalty) = _over_pairs(
-        plan, pairs, rows.padding, shares, wanted
-    )
+    bandwidth = plan.request.bandwidths[0].of(cells.problems)
+    shares = [per_cell(each, fit.radius) for each in bandwidth.rank_weights]
+    wanted = [(ERROR, fit.a), (GAIN, residual), *((WEIGHT, plane) for plane in planes[2:])]
+    by_coords, by_row_coords, found = _over_pairs(plan, pairs, rows.padding, shares, wanted)
+
+    by_gain, by_terms, *by_penalty = found
     by_prior = contract(by_terms, z)
-    by_terms[: len(terms), ...] += by_gain
+    by_terms[:count, ...] += by_gain
     for by_products in by_penalty:
         by_prior += contract(by_products, features[2])
-        by_terms[1 : len(terms), ...] += pull_back_products(terms, features[0], by_products)
+        by_terms[1:count, ...] += pull_back_products(terms, features[0], by_products)
     by_terms *= rows.prior
-    by_x = terms.pull_back(by_terms, offsets)
-
-    metric, by_metric = of_problems(space.metric, cells.problems), []
+    by_x, metric, by_metric = (
+        terms.pull_back(by_terms, offsets),
+        of_problems(space.metric, cells.problems),
+        [],
+    )
     for j, column in enumerate(space.distance_on):
         by_x[column, ...] += by_row_coords[j, ...] * metric[j, :, None]
         by_queries[column, ...] += by_coords[j, ...] * metric[j, :, None]
-        by_metric.append(
-            dot(by_row_coords[j, ...], row_steps[column, ...])
-            + dot(by_coords[j, ...], steps[column, ...])
-        )
-    return Gradients(by_x, by_terms[len(terms) :, ...], by_prior, xp.stack(by_metric), by_queries)
+        by_rows = dot(by_row_coords[j, ...], row_steps[column, ...])
+        by_metric.append(by_rows + dot(by_coords[j, ...], steps[column, ...]))
+    return Gradients(by_x, by_terms[count:, ...], by_prior, xp.stack(by_metric), by_queries)
+
+
+def _anchors_and_bands(
+    plan: Plan, block: Block, fit: _Fitted, anchors: Array
+) -> tuple[Array, Array]:
+    """Return the squared distances at which a row acts on all weights, and their rounding error."""
+    space, xp = plan.space, plan.space.xp
+    distances = xp.where(fit.counted, gather(anchors, fit.ids), 0.0)
+    if fit.scatter is not None and not space.kernel.compact:  # the size of the weights matters
+        distances = xp.concat([distances, fit.nearest[None, ...]])
+    coords, squared = space.coords(fit.queries - fit.origin, block.cells.problems), distances**2
+    eps = xp.finfo(squared.dtype).eps
+    # The anchors of a widened query were measured from another origin.
+    relative = max(256 * eps, 1e-9 * block.widened, 64 * xp.finfo(plan.dtype).eps)
+    return squared, relative * squared + 256 * eps * contract(coords, coords)
 
 
 def _over_pairs(

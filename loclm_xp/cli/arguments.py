@@ -8,21 +8,10 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from .._geometry.kernels import KERNELS
+from .._inference.settings import METHOD_OPTIONS
 from .._moments.engines import NAMES as ENGINES
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
-# The flags that are passed to `loclm` as they are, and those that name columns.
-PLAIN_OPTIONS = (
-    "kernel",
-    "degree",
-    "robust",
-    "unseen",
-    "scale",
-    "max_noise",
-    "ridge",
-    "tol",
-    "dtype",
-)
 COLUMN_OPTIONS = ("by", "factors", "distance_on", "regress_on")
 MODEL_FLAGS = (
     "response",
@@ -31,7 +20,7 @@ MODEL_FLAGS = (
     "span",
     "neighbors",
     "tau",
-    *PLAIN_OPTIONS,
+    *METHOD_OPTIONS,
     *COLUMN_OPTIONS,
 )
 

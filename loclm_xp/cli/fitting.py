@@ -10,8 +10,9 @@ import pyarrow as pa
 from .. import Fit, loclm
 from .._api import store
 from .._backend import choose_backend
+from .._inference.settings import METHOD_OPTIONS
 from .._messages import BadValue, UserError, UserValueError
-from .arguments import COLUMN_OPTIONS, MODEL_FLAGS, PLAIN_OPTIONS
+from .arguments import COLUMN_OPTIONS, MODEL_FLAGS
 from .delimited import Dialect
 from .reading import open_table
 from .values import Reader
@@ -74,7 +75,7 @@ def train(
     kinds = dict.fromkeys(options.get("factors", []) + options.get("by", []), "factor")
     kinds |= dict.fromkeys(responses + weights, "number")
     options |= {
-        name: getattr(flags, name) for name in PLAIN_OPTIONS if getattr(flags, name) is not None
+        name: getattr(flags, name) for name in METHOD_OPTIONS if getattr(flags, name) is not None
     }
     y = responses if len(responses) > 1 else responses[0]
     try:

@@ -1,0 +1,100 @@
+"""What a GPU would be asked to do, counted on the CPU, so that launches cannot creep back.
+
+At 100,000 rows every stage takes up to 100,000 queries at once. So fewer show the same launches,
+but for the rounds that settle the last few radii.
+"""
+
+import numpy as np
+import pytest
+import torch
+from support import allow_warnings, assert_close, sample, share
+
+from loclm_xp import loclm, tune
+from loclm_xp.nn import LocalLinear
+
+gpu_plan = pytest.importorskip("gpu_plan", reason="Triton needs Linux")
+pytestmark = allow_warnings
+
+
+@pytest.fixture
+def count(monkeypatch):
+    """Return a function that gives a call's result, launches and synchronisations."""
+    counts = gpu_plan.pretend(monkeypatch)
+
+    def counted(call):
+        counts.launches.clear(), counts.synchronisations.clear()
+        with counts:
+            result = call()
+        assert counts.launches["sums_kernel"]
+        return result, counts.launches.total(), counts.synchronisations.total()
+
+    return counted
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "budget"),
+    [(8, {}, (540, 22)), (2, {"neighbors": 10}, (1500, 40))],
+    ids=["main job", "ten neighbours"],
+)
+def test_a_large_job_stays_within_its_budget(count, passes, columns, options, budget):
+    x, y = sample(100_000, columns)
+    tensors = [*map(torch.tensor, (x, y, x[:400]))]
+    result, *spent = count(lambda: loclm(*tensors[:2], **options).predict(tensors[2]))
+    assert np.less_equal(spent, budget).all()
+    assert passes[0] == ("triton", 400, 100_000)
+    assert_close(result, loclm(x, y, **options).predict(x[:400]))
+
+
+def test_all_the_queries_of_the_main_job_share_one_block(count, monkeypatch):
+    class Planned(Exception):
+        pass
+
+    def stop(stack, request, cells, *_):
+        raise Planned(tuple(cells.queries.shape))
+
+    monkeypatch.setattr("loclm_xp._run.passes.moment_fits", stop)
+    with pytest.raises(Planned, match=r"\(1, 100000\)"):
+        loclm(*map(torch.tensor, sample(100_000, 8))).fitted()
+
+
+def test_a_large_batch_launches_little_more_than_a_small_one(count):
+    def step(problems):
+        x, y = (torch.tensor(a).unflatten(0, (problems, -1)) for a in sample(problems * 100, 4))
+        return count(lambda: LocalLinear()(None, x.requires_grad_(), y).sum().backward())[1]
+
+    assert step(256) <= 2 * step(2) < 1800
+
+
+def test_tuning_finds_all_its_radii_in_one_search(count, monkeypatch):
+    from loclm_xp._backend import counting
+
+    searches, select = [], counting.select
+    monkeypatch.setattr(counting, "select", lambda *a: searches.append(len(a[1])) or select(*a))
+    (x, y), spans = sample(600, 5), np.linspace(0.2, 0.9, 8)
+    tuning, launches, _ = count(lambda: tune(torch.tensor(x), torch.tensor(y), spans))
+    assert searches[0] == 16
+    assert launches < 8 * 400
+    assert tuning.scores == pytest.approx(tune(x, y, spans).scores)
+
+
+def test_a_radius_of_zero_needs_no_qr(count, passes):
+    x, y = sample(400, 2)
+    x[:, 0] = np.arange(400) % 3 / 7
+    options = {"span": 0.1, "distance_on": 0, "regress_on": 1}
+    fitted = count(lambda: loclm(torch.tensor(x), torch.tensor(y), **options).fitted())[0]
+    assert share(passes, "plain") == 0
+    assert_close(fitted, loclm(x, y, **options).fitted())
+
+
+def test_errors_of_coefficients_make_no_array_of_terms_cubed(count, monkeypatch):
+    sizes, dispatch = [], gpu_plan.Counts.__torch_dispatch__
+
+    def measured(*arguments, **options):
+        result = dispatch(*arguments, **options)
+        if torch.is_tensor(result):
+            sizes.append(result.untyped_storage().nbytes() // 8)
+        return result
+
+    monkeypatch.setattr(gpu_plan.Counts, "__torch_dispatch__", measured)
+    count(lambda: loclm(*map(torch.tensor, sample(200, 30)), 1.5).coef(se=True))
+    assert max(sizes) < 31**3 * 200 / 10
