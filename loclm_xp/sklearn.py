@@ -81,7 +81,12 @@ class LocalLinearRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             )
         if not _reads_as_it_is(y):
             y = check_array(
-                y, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y", estimator=self
+                y,
+                ensure_2d=False,
+                allow_nd=True,
+                ensure_all_finite="allow-nan",
+                input_name="y",
+                estimator=self,
             )
         if np.isscalar(sample_weight):
             sample_weight = np.full(len(y), sample_weight)

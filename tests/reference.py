@@ -88,7 +88,10 @@ class Reference:
                 terms -= terms[np.argmax(w)]
                 variance = w @ (terms - w @ terms / w.sum()) ** 2 / w.sum()
                 rows = np.vstack(
-                    [rows, np.diag(np.sqrt(self.ridge * self.prior.mean() * variance))]
+                    [
+                        rows,
+                        np.diag(np.sqrt(self.ridge * self.prior[self.prior > 0].mean() * variance)),
+                    ]
                 )
             kept = independent(rows)
             if kept and (np.isinf(h) or is_estimable(rows, target, kept)):

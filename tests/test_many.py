@@ -366,3 +366,14 @@ def test_one_bar_counts_all_the_stacks(capsys):
     loclm({"x": np.arange(5100), "g": group}, np.sin(group), by="g", progress=True).fitted()
     bars = capsys.readouterr().err
     assert (bars.count("\n"), "5.10k/5.10k" in bars) == (1, True)
+
+
+@pytest.mark.parametrize("criterion", ["gcv", "aicc"])
+def test_a_response_with_few_values_does_not_decide_the_span(criterion):
+    x = np.linspace(0, 1, 200)
+    y = np.c_[np.sin(9 * x) + 0.1 * np.random.default_rng(0).normal(size=200), x]
+    y[3:, 1] = np.nan
+    with pytest.warns(LoclmWarning, match="missing values of y"):
+        tuning = tune(x, y, criterion=criterion)
+    assert np.isfinite(list(tuning.scores.values())).all()
+    assert np.abs(tuning.best.fitted()[:, 0] - np.sin(9 * x)).max() < 0.2

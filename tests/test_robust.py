@@ -83,3 +83,18 @@ def test_passes_that_leave_a_constant_warn(place):
         fit = place.fit(x, x % 12 == 5, robust=3)
     assert_close(fit.fitted(), np.zeros(100))
     place.fit(x, x * 0, robust=3)  # which has nothing to warn of
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_burst_of_outliers_is_not_taken_for_a_noisy_stretch(seed):
+    x = np.linspace(0, 1, 200)
+    y = x + 0.1 * np.random.default_rng(seed).normal(size=200)
+    y[100:104] += 100
+    assert np.abs(loclm(x, y, span=0.1, robust=3).fitted() - x).max() < 0.3
+
+
+def test_one_huge_outlier_is_not_taken_for_a_constant_fit():
+    x = np.linspace(0, 1, 200)
+    y = x + 0.1 * np.random.default_rng(0).normal(size=200)
+    y[100] = 1e7
+    assert np.abs(loclm(x, y, robust=3).fitted() - x).max() < 0.1  # and any warning fails

@@ -146,6 +146,8 @@ def _method(state: FitState) -> str:
         settings.kernel,
         f"degree {settings.degree}",
     ]
+    if settings.ridge:
+        parts.append(f"ridge={settings.ridge:g}")
     if settings.robust:
         parts.append(counted(settings.robust, "robust pass"))
     if settings.tol is not None:

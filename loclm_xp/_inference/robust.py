@@ -15,9 +15,16 @@ def made_robust(smoother: Smoother, value: Any) -> StackFit:
     """Return the fit for a value of the radius parameter, after its passes of reweighting."""
     fit = StackFit(smoother, smoother.bandwidth(value))
     for _ in range(smoother.settings.robust):  # each problem then has one response
-        ratio = outlyingness(fit, fit.y - fit.predict(fit.at_rows).values[0, ...])
-        fit = StackFit(replace(smoother, robustness=(1 - ratio**2) ** 2), fit.bandwidth)
+        fit = _reweighted(fit, outlyingness(fit, _misses(fit)))
     return fit
+
+
+def _misses(fit: StackFit) -> Array:
+    return fit.y - fit.predict(fit.at_rows).values[0, ...]
+
+
+def _reweighted(fit: StackFit, ratio: Array) -> StackFit:
+    return StackFit(replace(fit.smoother, robustness=(1 - ratio**2) ** 2), fit.bandwidth)
 
 
 def is_flattened(fit: StackFit) -> tuple[np.ndarray, np.ndarray]:
@@ -25,10 +32,10 @@ def is_flattened(fit: StackFit) -> tuple[np.ndarray, np.ndarray]:
     y, weights, prior = map(to_numpy, (fit.rows.y[0, ...], fit.rows.weights, fit.smoother.prior))
     given = np.where(weights > 0, y, np.nan)
     low, high = np.nanmin(given, axis=1, keepdims=True), np.nanmax(given, axis=1, keepdims=True)
-    mean = (prior * y).sum(axis=1, keepdims=True) / prior.sum(axis=1, keepdims=True)
-    spread = np.sqrt((prior * (y - mean) ** 2).sum(axis=1) / prior.sum(axis=1))
+    left = np.where(prior > 0, y, np.nan)
+    one_value = np.nanmin(left, axis=1) == np.nanmax(left, axis=1)
     two_values = ~((given > low) & (given < high)).any(axis=1)
-    return (spread < 1e-6) & (low < high)[:, 0], two_values
+    return one_value & (low < high)[:, 0], two_values
 
 
 def outlyingness(fit: StackFit, residuals: Array) -> Array:
@@ -38,20 +45,28 @@ def outlyingness(fit: StackFit, residuals: Array) -> Array:
     ordered = xp.sort(xp.where(weighted, size, xp.inf), axis=1, stable=False)
     count = xp.count_nonzero(weighted, axis=1, keepdims=True)
     middle = xp.take_along_axis(ordered, xp.concat([(count - 1) // 2, count // 2], axis=1), axis=1)
-    ratio = size / (6 * clamp(xp.mean(middle, axis=1, keepdims=True), 1e-7))
-    return clamp(ratio / _local_noise(fit, ratio, weighted & (ratio >= 1)), high=1.0)
+    limit = 6 * clamp(xp.mean(middle, axis=1, keepdims=True), 1e-7)
+    ratio = size / limit
+    raised = _local_noise(fit, ratio)
+    if raised is None:
+        return clamp(ratio, high=1.0)
+    # A burst of outliers drags the fit off their neighbours too. Only noise outlasts its removal.
+    trial = _reweighted(fit, clamp(ratio, high=1.0))
+    still = _local_noise(fit, xp.reshape(xp.abs(_misses(trial)), size.shape) / limit)
+    return clamp(ratio if still is None else ratio / xp.minimum(raised, still), high=1.0)
 
 
-def _local_noise(fit: StackFit, ratio: Array, discarded: Array) -> Array:
-    """Return (B, N) by how much m is raised, where most of a row's neighbours would be discarded.
+def _local_noise(fit: StackFit, ratio: Array) -> Array | None:
+    """Return (B, N) by how much m is raised, if most of some row's neighbours would be discarded.
 
     There it is the geometric mean of those neighbours' residuals, weighted by the kernel. Unlike
     their median, that costs only sums.
     """
     xp, rows = fit.xp, fit.rows
+    discarded = (rows.weights > 0) & (ratio >= 1)
     ids = xp.nonzero(xp.reshape(discarded, (-1,)))[0]
     if not ids.shape[0]:
-        return 1.0
+        return None
     y = xp.stack([xp.astype(discarded, ratio.dtype), xp.log(xp.where(discarded, ratio, 1.0))])
     constant = replace(rows, y=y, terms=Terms((), (), rows.terms.factor_of))
     settings = replace(fit.smoother.settings, progress=False, ridge=0.0)
@@ -63,7 +78,7 @@ def _local_noise(fit: StackFit, ratio: Array, discarded: Array) -> Array:
     put(stretches, ids, means.exact(means.at_rows.only(ids)).values[0, 0, :] > 0.5 + 1e-9)
     found = xp.any(xp.reshape(stretches, discarded.shape), axis=1, keepdims=True)
     if not xp.any(found):
-        return 1.0
+        return None
     share, logs = (xp.reshape(part, ratio.shape) for part in xp.unstack(means.left_out()))
     noisy = found & (share > 0.5 + 1e-9)
     return xp.where(

@@ -64,7 +64,8 @@ class ScaledRows:
             weights = members.take(training.weights[None, :])[0, ...]
             weights = weights if padding is None else xp.where(padding, 0.0, weights)
             largest = xp.max(untracked(weights), axis=1)
-            mean = xp.sum(weights / largest[:, None], axis=1) / beside(sizes, y) * largest
+            counted = xp.astype(xp.count_nonzero(weights, axis=1), y.dtype)
+            mean = xp.sum(weights / largest[:, None], axis=1) / counted * largest
             weights, weight_unit = weights / mean[:, None], untracked(mean)
 
         factor_of = tuple(v.position if v.levels else None for v in columns.owners)

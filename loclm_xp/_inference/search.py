@@ -96,6 +96,8 @@ class BandwidthSearch:
             pooled += [np.bincount(responses[counted], part[counted], count) for part in totals]
             if not self._training.schema.grouping and (count == 1 or self._criterion == "aicc"):
                 scale[responses] = to_numpy(fit.rows.y_scale)
+        if self._training.gaps is not None:  # a response with few values would decide alone
+            pooled, scale = pooled.sum(axis=1, keepdims=True), np.ones(1)
         scores = Totals(*pooled).score(self._criterion, scale, self._settings.robust > 0)[
             pooled[1] > 0
         ]
