@@ -28,8 +28,8 @@ def failing_in(package):
     return scope["fail"]
 
 
-def break_sums(monkeypatch, module, package):
-    monkeypatch.setattr(module, "ENGINE", replace(module.ENGINE, weighted_sums=failing_in(package)))
+def break_sums(monkeypatch, module, package, sums="weighted_sums"):
+    monkeypatch.setattr(module, "ENGINE", replace(module.ENGINE, **{sums: failing_in(package)}))
 
 
 @pytest.mark.parametrize(("module", "columns"), [(pairs, 3), (running, 1)])
@@ -46,7 +46,7 @@ def test_a_failure_in_backward_is_survived_too(monkeypatch):
     x, y = sample(400, 2)
     ours, plain = (torch.tensor(y, requires_grad=True) for _ in range(2))
     total = loclm(x, ours).fitted().sum()
-    break_sums(monkeypatch, pairs, "numba")
+    break_sums(monkeypatch, pairs, "numba", "gradient_sums")
     with pytest.warns(LoclmWarning, match="without the numba engine"):
         total.backward()
     loclm(x, plain, engine="array").fitted().sum().backward()

@@ -98,7 +98,7 @@ class Noise:
             variance = variance + xp.where(kept < _LEAST_KEPT, typical, sums[-count:, :] / kept)
         if slopes is not None:
             variance = variance / clamp(sums[1, :] / sums[0, :] - 1, _LEAST_SLOPE) ** 2
-        effective = xp.full_like(variance[0, 0, :1], xp.inf)
+        effective = xp.full((1,), xp.inf, dtype=variance.dtype, device=variance.device)
         if counts:  # a row's residual is one of about 1 / (the variance of its own fit) that count
             effective = clamp(own.variance[-1, 0, :] / spread.variance[count, 0, :], 1.0)
             effective = xp.where(of_problems(few, request.problems), effective, xp.inf)

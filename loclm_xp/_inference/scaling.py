@@ -64,7 +64,7 @@ class ScaledRows:
             weights = members.take(training.weights[None, :])[0, ...]
             weights = weights if padding is None else xp.where(padding, 0.0, weights)
             largest = xp.max(untracked(weights), axis=1)
-            counted = xp.astype(xp.count_nonzero(weights, axis=1), y.dtype)
+            counted = xp.astype(xp.count_nonzero(weights > 0, axis=1), y.dtype)
             mean = xp.sum(weights / largest[:, None], axis=1) / counted * largest
             weights, weight_unit = weights / mean[:, None], untracked(mean)
 
