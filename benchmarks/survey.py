@@ -78,7 +78,7 @@ def interfaces(rows):
     report(f"function, {rows:,} x 5", base)
     for name, call in {
         "estimator": lambda: LocalLinearRegressor().fit(x, y).predict(x),
-        "module": lambda: LocalLinear()(*tensors),
+        "module": lambda: LocalLinear(ridge=0)(*tensors),
         "Dask, 4 chunks": lambda: predict(loclm(x, y), chunks).compute(),
     }.items():
         seconds, result = timed(call, patience=1)

@@ -89,7 +89,7 @@ def plain_fits(
     whole = None
     if request.keep:
         own = xp.where(anchors[-1] > 0, xp.stack(anchors), closest) if anchors else None
-        nearest = xp.sqrt(least) * (not space.kernel.compact)
+        nearest = xp.sqrt(least) * float(not space.kernel.compact)
         whole = LocalCoefficients(
             solution.coefficients, solution.duals[:, 0, :], origin, nearest, own, scatter
         )

@@ -95,7 +95,7 @@ class Pairs(NamedTuple):
         """
         xp, (inv_radius_sq, least, limit) = namespace(self.queries), self.weighting.bounds()
         reach = xp.max(xp.concat([limit, self.anchors + self.bands]), axis=0, keepdims=True)
-        least = least[None, ...] * (not self.weighting.kernel.compact)
+        least = least[None, ...] * float(not self.weighting.kernel.compact)
         slope = xp.where(self.weighting.radius > 0, inv_radius_sq, 0.0)
         left_out = xp.astype(self.left_out[None, ...], limit.dtype)
         parts = [reach, limit, least, inv_radius_sq, slope, left_out, self.anchors, self.bands]
