@@ -2,6 +2,10 @@ import os
 import sys
 from importlib.util import find_spec
 
+# Threads that spin while they wait would starve the other workers of `pytest -n`.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
 import pytest
 from support import Place
 

@@ -160,6 +160,17 @@ def test_counting_finds_any_rank_without_a_full_sort(monkeypatch, shape, ranks):
     assert (to_numpy(found) == np.moveaxis(np.sort(values)[..., ranks], -1, 0)).all()
 
 
+def test_counting_ends_when_each_survey_rounds_differently(monkeypatch):
+    class Drifting(counting.HeldLists):
+        def subset(self, picks):
+            return Drifting(super().subset(picks).values * (1 + 1e-15))
+
+    values = column(np.random.default_rng(0), "coarse", 12 * 20_000).reshape(1, 12, -1) + 1
+    monkeypatch.setattr(counting, "_SORTED_WHOLE", 0)
+    found = counting.select(Drifting(values), np.c_[[7000]])
+    assert_close(found[0], np.sort(values)[..., 7000], 1e-13)
+
+
 @pytest.mark.parametrize("shape", ["normal", "tied", "heavy"])
 @pytest.mark.parametrize("offset", [0, 1e9])
 def test_packed_argsort_sorts(shape, offset):

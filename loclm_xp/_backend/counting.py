@@ -14,6 +14,8 @@ from .arrays import Array, beside, device_of, indices, namespace
 CAPACITY = 256  # values that a bracket may hold when it is sorted
 _FIRST_SAMPLE = 128
 _SORTED_WHOLE = 1 << 22  # values that are sooner sorted than gone round again
+# Each round shrinks a bracket sixfold, unless the lists are computed with varying rounding.
+_MOST_ROUNDS = 12
 
 
 class Survey(NamedTuple):
@@ -77,7 +79,7 @@ def select(lists: Lists, ranks: np.ndarray) -> Array:
         copies = xp.arange(count * len(first), device=device_of(sample)) // len(first)
         lists = lists.subset(xp.broadcast_to(copies, low.shape))
     surveys = _close_in(lists, low, high, by_list(beside(shares, sample)), spread)
-    found = _settle(lists, by_list(indices(own, sample)), None, surveys)
+    found = _settle(lists, by_list(indices(own, sample)), None, surveys, _MOST_ROUNDS)
     found = xp.reshape(found, (cells, count, -1))
     slots = [2 * np.searchsorted(last, index) + (index not in first) for index in range(len(ranks))]
     return xp.moveaxis(_at(found, indices(np.reshape(slots, (1, 1, -1)), found)), -1, 0)
@@ -108,7 +110,7 @@ def _close_in(lists: Lists, low: Array, high: Array, share: Array, spread: float
 
 
 def _settle(
-    lists: Lists, ranks: Array, bracket: tuple[Array, Array] | None, surveys: _Surveys
+    lists: Lists, ranks: Array, bracket: tuple[Array, Array] | None, surveys: _Surveys, rounds: int
 ) -> Array:
     """Return the values at ranks (C, Q, W), which lie in any open `bracket` (C, Q).
 
@@ -131,12 +133,11 @@ def _settle(
     if not most:
         return found
 
-    order = xp.argsort(xp.astype(flat, xp.int8), axis=1, descending=True, stable=True)
+    order = xp.argsort(xp.astype(~flat, xp.int8), axis=1, stable=True)
     picks = order[:, :most]
     owners, rank = picks // width, xp.take_along_axis(xp.reshape(ranks, flat.shape), picks, axis=1)
-    fewer = lists.subset(owners)
-    if ranks.shape[0] * most * lists.size <= _SORTED_WHOLE:
-        rest = _at(xp.sort(fewer.sample(1), axis=-1, stable=False), rank[..., None])
+    if ranks.shape[0] * most * lists.size <= _SORTED_WHOLE or not rounds:
+        rest = _by_sorting(lists, owners, rank)
     else:
 
         def own(values: Array) -> Array:
@@ -158,15 +159,26 @@ def _settle(
             xp.where(overflowed, _at(sample, _slot(middle + step)[..., None])[..., 0], end)
             for step, end in ((-CAPACITY // 12, floor), (CAPACITY // 12, ceiling))
         )
+        fewer = lists.subset(owners)
         survey = fewer.survey(low, high, collect=True)
         bracket = _tightened(
             floor, ceiling, low, high, survey.upto_low <= rank, survey.below_high > rank
         )
-        rest = _settle(fewer, rank[..., None], bracket, [(low, high, survey)])
+        rest = _settle(fewer, rank[..., None], bracket, [(low, high, survey)], rounds - 1)
     slots = xp.where(flat, xp.argsort(order, axis=1), 0)
     return xp.where(
         pending, xp.reshape(xp.take_along_axis(rest[..., 0], slots, axis=1), found.shape), found
     )
+
+
+def _by_sorting(lists: Lists, picks: Array, ranks: Array) -> Array:
+    """Return (C, U, 1) the value at a rank (C, U) of some lists (C, U)."""
+    xp, (cells, count), found = namespace(picks), picks.shape, []
+    step = max(1, _SORTED_WHOLE // (cells * lists.size))
+    for run in (slice(start, min(start + step, count)) for start in range(0, count, step)):
+        ordered = xp.sort(lists.subset(picks[:, run]).sample(1), axis=-1, stable=False)
+        found.append(_at(ordered, ranks[:, run, None]))
+    return xp.concat(found, axis=1) if found[1:] else found[0]
 
 
 def _tightened(
