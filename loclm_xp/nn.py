@@ -56,7 +56,7 @@ class LocalLinear(torch.nn.Module):
         if not torch.is_tensor(tau) and any(map(torch.is_tensor, each_value(tau))):
             raise TypeError("To hold tau for each column, pass one tensor of shape (columns,).")
         options.setdefault("ridge", 1.0)
-        about_data = ("weights", "by", "factors", "distance_on", "regress_on")
+        about_data = ("weights", "exposure", "by", "factors", "distance_on", "regress_on")
         settings = Settings.from_options(
             **{k: v for k, v in options.items() if k not in about_data}
         )
@@ -85,6 +85,7 @@ class LocalLinear(torch.nn.Module):
         x: torch.Tensor | None = None,
         y: torch.Tensor | None = None,
         weights: torch.Tensor | None = None,
+        exposure: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """Return predictions (..., m[, t]) at queries (..., m, d) from x (..., n, d) and y.
 
@@ -96,7 +97,7 @@ class LocalLinear(torch.nn.Module):
         x, y = (self.x, self.y) if x is None else (x, y)
         if x is None or y is None:
             raise ValueError("This layer stores no data. Call it as layer(queries, x, y).")
-        result: torch.Tensor = self._batched(queries, x, y, weights)
+        result: torch.Tensor = self._batched(queries, x, y, weights=weights, exposure=exposure)
         return result
 
     def extra_repr(self) -> str:
@@ -105,17 +106,18 @@ class LocalLinear(torch.nn.Module):
 
     @torch.compiler.disable
     def _batched(
-        self, queries: torch.Tensor | None, x: torch.Tensor, y: torch.Tensor, weights: Any
+        self, queries: torch.Tensor | None, x: torch.Tensor, y: torch.Tensor, **per_row: Any
     ) -> torch.Tensor:
         batch, shape = x.shape[:-2], x.shape[:-1] if x.ndim > 1 else x.shape
         options = self.options | {name: getattr(self, name) for name in self._tensor_options}
-        for name, value in {"y": y, "weights": weights}.items():
+        for name, value in {"y": y, **per_row}.items():
             if batch and value is not None:
                 _check_batch(name, value, x, x.ndim - 1)
-        if weights is not None:
-            options["weights"] = weights.flatten(0, len(batch))
-        elif batch and np.ndim(options.get("weights", 0)):  # the same for each problem
-            options["weights"] = torch.as_tensor(options["weights"]).expand(shape).flatten()
+        for name, value in per_row.items():
+            if value is not None:
+                options[name] = value.flatten(0, len(batch))
+            elif batch and np.ndim(options.get(name, 0)):  # the same for each problem
+                options[name] = torch.as_tensor(options[name]).expand(shape).flatten()
         rows = [x.flatten(0, len(batch)), y.flatten(0, len(batch))]
         tracked = needs_gradient(queries, x, y, self.log_scale, *options.values())
         if x.is_cpu and not tracked and options.get("engine", "auto") in ("auto", "numba"):
@@ -123,7 +125,7 @@ class LocalLinear(torch.nn.Module):
         state = self._fit(rows[0], rows[1], math.prod(batch), options)
         encode = state.training.schema.encode
         if queries is None:
-            values = results.left_out_predictions(state)
+            values = results.predictions(state, None, left_out=True)
         elif batch or queries.ndim > 2:
             queries = _for_each_problem(queries, x)
             values = results.predictions(state, encode(queries.flatten(0, -2)))

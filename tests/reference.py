@@ -3,6 +3,9 @@
 from itertools import combinations_with_replacement
 
 import numpy as np
+from scipy.linalg import null_space
+from scipy.optimize import linprog
+from scipy.special import expit
 
 
 class Reference:
@@ -127,6 +130,68 @@ class Reference:
         freedom = (rows**2 / v).sum(axis=1) / (rows**2 / v @ own)
         freedom = np.minimum(freedom.clip(1), delta) if own.max() > 1e-3 else delta
         return np.sqrt(se2), np.sqrt(se2 + new), freedom
+
+    def neighbourhood(self, query, without=None):
+        """Return the terms, y, weights and kernel of the rows that count, and the query's terms.
+
+        Without a ridge the terms are orthonormal.
+        """
+        kernel = self.smoother_row_and_kernel(query, without)[1]
+        rows = np.flatnonzero(kernel * (np.arange(len(kernel)) != without))
+        w = (kernel * self.prior)[rows]
+        origin = query if self.ridge else self.x[rows[np.argmax(w)]]
+        z = self.terms(np.vstack([self.x[rows], query]) - origin)[:, self.kept]
+        if not self.ridge:
+            z = z[:, independent(z[:-1] * np.sqrt(w)[:, None])]
+            z = z @ np.linalg.inv(np.linalg.qr(z[:-1] * np.sqrt(w / w.sum())[:, None], "r"))
+        return z[:-1], self.y[rows], w, kernel[rows], z[-1]
+
+    def likelihood(self, query, family, pseudo_count=1, without=None):
+        """Return the link's value at a design row, and its two variances."""
+        z, y, w, kernel, target = self.neighbourhood(query, without)
+        mean = np.average(self.y, weights=self.prior * (np.arange(len(self.y)) != without))
+        c = pseudo_count / (mean if family == "poisson" else 1)
+        shrunk = (w.sum() * y + c * mean) / (w.sum() + c)
+        inverse, cumulant = (
+            (np.exp, np.exp) if family == "poisson" else (expit, lambda e: np.logaddexp(0, e))
+        )
+        spread = z - z[np.argmax(w)]
+        penalty = self.ridge * w @ (spread - w @ spread / w.sum()) ** 2 / w.sum()
+
+        def loss(b):
+            with np.errstate(over="ignore"):
+                return w @ (cumulant(z @ b) - shrunk * (z @ b)) + penalty @ b**2 / 2
+
+        b = np.zeros(z.shape[1])
+        for _ in range(200):
+            mu = inverse(z @ b)
+            slope = mu if family == "poisson" else mu * inverse(-z @ b)
+            rows = np.r_[z * np.sqrt(w * slope)[:, None], np.diag(penalty**0.5)]
+            kept, root = independent(rows), np.zeros(rows.T.shape)
+            q, r = np.linalg.qr(rows[:, kept])
+            root[kept] = np.linalg.solve(r, q.T)
+            step = root @ (root.T @ (z.T @ (w * (shrunk - mu)) - penalty * b))
+            while not loss(b + step) <= loss(b) + 1e-12 * abs(loss(b)):
+                step /= 2
+            b += step
+            if abs(z @ step).max() < 1e-9:
+                break
+        shares = z @ (root @ (target @ root))
+        return target @ b, (shares**2 * kernel * w) @ slope, np.sum((shares * w * (y - mu)) ** 2)
+
+    def quantile(self, query, level, rival, without=None):
+        """Return a linear program's quantile at a design row, or `rival` if that is as good."""
+        z, y, w, _, target = self.neighbourhood(query, without)
+
+        def solved(z, y):  # by the dual program
+            bounds = np.c_[level - 1, level] * w[:, None] / w.max()
+            b = -linprog(-y, A_eq=z.T, b_eq=np.zeros(z.shape[1]), bounds=bounds).eqlin.marginals
+            return b, w @ np.maximum(level * (y - z @ b), (level - 1) * (y - z @ b)) / w.max()
+
+        b, least = solved(z, y)
+        through = y - z @ target * rival / (target @ target)
+        excess = solved(z @ null_space(target[None]), through)[1] - least
+        return rival if excess < 1e-7 * abs(rival - target @ b) else target @ b
 
     def loo_residuals(self):
         y = self.y - self.y.mean(axis=0)

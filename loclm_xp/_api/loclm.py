@@ -1,6 +1,6 @@
 """The two ways to make a fit."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -51,6 +51,10 @@ def loclm(
     regress_on: Any = None,
     max_noise: float = 2.0,
     ridge: float = 0.0,
+    family: str = "gaussian",
+    exposure: Any = None,
+    pseudo_count: float = 1.0,
+    quantile: float | Sequence[float] | None = None,
     tol: float | None = None,
     backend: str | None = None,
     device: Any = None,
@@ -95,6 +99,16 @@ def loclm(
         observation. `inf` gives R's literal result.
     ridge
         Shrink the local slopes, as this many more rows of weight 1 that showed no effect would.
+    family
+        "gaussian" for least squares, "binomial" for 0/1, two labels or proportions (whose trials
+        are `weights`), or "poisson" for counts.
+    exposure
+        Of counts, or the name of its column. Predictions are then rates.
+    pseudo_count
+        How many trials, or events, at the overall mean are added to each neighbourhood. With 0 a
+        family's fit is plain maximum likelihood, which may not exist.
+    quantile
+        Fit this quantile of y instead of its mean. A list of them adds a last axis to results.
     tol
         Interpolate predictions, to this root-mean-square error in units of sd(y).
     backend, device
@@ -111,6 +125,7 @@ def loclm(
         weights=weights, by=by, robust=robust, factors=factors, unseen=unseen, scale=scale,
         distance_on=distance_on, regress_on=regress_on, tol=tol, backend=backend, device=device,
         max_noise=max_noise, ridge=ridge, dtype=dtype, engine=engine, progress=progress,
+        family=family, exposure=exposure, pseudo_count=pseudo_count, quantile=quantile,
     )  # fmt: skip
     with training.backend.active():
         if settings.is_auto:
@@ -131,14 +146,16 @@ def tune(
     """Compare values of `span`, `neighbors` or `tau`, and keep the best fit.
 
     Give one of them as a list, or as "auto" to search a range that suits the data; with none,
-    `span` is searched. `criterion` is "loo" (leave-one-out RMSE), "gcv" or "aicc".
-    The other options are those of `loclm`.
+    `span` is searched. `criterion` is "loo" (leave-one-out RMSE, deviance or check loss), "gcv"
+    or "aicc". The other options are those of `loclm`.
     """
     if criterion not in CRITERIA:
         raise UserValueError(f"criterion must be 'loo', 'gcv' or 'aicc', not {criterion!r}.")
     given = any(value is not None for value in (span, neighbors, tau))
     rule, values = radius_rule(span, neighbors, tau) if given else ("span", "auto")
     training, settings = prepare(x, y, **{rule: "auto"}, **options)
+    if settings.quantile is not None and criterion != "loo":
+        raise UserValueError(f"Quantiles have no hat values, which {criterion} needs. Use 'loo'.")
     searches = isinstance(values, str) and values == "auto"
     with training.backend.active():
         return _tuned(
@@ -153,6 +170,7 @@ def prepare(
     /,
     *,
     weights: Any = None,
+    exposure: Any = None,
     by: Any = None,
     factors: Any = None,
     distance_on: Any = None,
@@ -162,14 +180,17 @@ def prepare(
     **options: Any,
 ) -> tuple[Training, Settings]:
     """Check the arguments of `loclm`, the cheap ones first, and read its data."""
-    settings, given = Settings.from_options(**options), Given.find(x, y, weights)
+    settings, given = Settings.from_options(**options), Given.find(x, y, weights, exposure)
     home = home_of([*given.columns, *each_value(settings.bandwidth)])
     place, roles = (
         choose_backend(backend, device, home),
         Roles(factors, distance_on, regress_on, by, batches),
     )
     with place.active():
-        return read_training(given, roles, settings.degree, place), settings
+        training = read_training(given, roles, settings.degree, settings.family, place)
+        if isinstance(settings.quantile, list):
+            training = training.for_quantiles(settings.quantile)
+    return training, settings
 
 
 def _tuned(

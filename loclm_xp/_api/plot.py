@@ -10,12 +10,12 @@ from .._backend import to_numpy
 from .._data.schema import Queries
 from .._data.variables import Variable
 from .._inference import results
+from .._inference.criteria import name_of
 from .._inference.settings import Settings
 from .._inference.state import FitState
 from .._messages import UserImportError, UserValueError, listing, quiet
 
 _MOST_POINTS, _MOST_CURVES = 5000, 10
-_CRITERIA = {"loo": "leave-one-out RMSE", "gcv": "GCV", "aicc": "AICc"}
 
 
 def plot_fit(state: FitState, ax: Any, band: dict[str, Any] | None, response: int | str) -> Any:
@@ -58,7 +58,7 @@ def plot_tuning(scored: dict[Any, float], chosen: Settings, criterion: str, ax: 
     ax.plot(number(best), scored[best], "*", markersize=14, label=f"best {rule} = {best}")
     if sizes.size and sizes[-1] > 20 * sizes[0]:
         ax.set_xscale("log")
-    ax.set(xlabel=rule, ylabel=_CRITERIA[criterion])
+    ax.set(xlabel=rule, ylabel=name_of(criterion, chosen))
     ax.legend(frameon=False)
     return ax.figure
 

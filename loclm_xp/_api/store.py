@@ -59,6 +59,7 @@ def to_bytes(state: FitState) -> bytes:
         "responses": training.responses,
         "y_shape": training.y_shape,
         "is_float32": training.is_float32,
+        "successes": training.successes,
         "settings": {name: getattr(settings, name) for name in ("rule", *METHOD_OPTIONS)},
         "size": _saved_bandwidth(settings, schema),
         "surfaces": [each[1:] for each in state.interpolations],
@@ -139,6 +140,7 @@ def _parts(
             tuple(header["responses"]),
             tuple(header["y_shape"]),
             header["is_float32"],
+            tuple(header["successes"]),
         )
         size = header["size"]
         size = {_key(key): tau for key, tau in size} if isinstance(size, list) else size
@@ -178,7 +180,7 @@ def _upgrade_format_1(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> 
         arrays[name.replace("surface", "surface0")] = arrays.pop(name)
     if header["surfaces"]:
         arrays["surface0_trusted"] = np.ones((1, len(arrays["surface0_children"])), bool)
-    header["members"] = list(arrays)
+    header["members"], header["successes"] = list(arrays), []
     header["settings"]["max_noise"] = np.inf  # so that it predicts as it did
 
 

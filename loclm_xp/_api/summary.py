@@ -5,18 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import to_numpy, untracked
-from .._inference.criteria import CRITERIA, Totals
+from .._backend import Array, to_numpy, untracked
+from .._inference.criteria import Totals, losses, name_of
 from .._inference.noise import Noise
 from .._inference.results import dependent_columns
+from .._inference.sandwich import Sandwich
 from .._inference.stack_fit import StackFit
 from .._inference.state import FitState
+from .._local.links import Link
 from .._messages import counted, listing
+
+_FIGURES = (
+    *("effective_parameters", "degrees_of_freedom", "sigma", "r_squared"),
+    *("loo_rmse", "loo_loss", "gcv", "aicc"),
+)
 
 
 @dataclass(frozen=True, repr=False)
 class Summary:
-    """What `Fit.summary` returns. A figure is an array over any groups, then over any responses."""
+    """What `Fit.summary` returns. A figure is an array over any groups, then over any responses.
+
+    Quantiles have only `loo_loss`; their other figures are None.
+    """
 
     groups: tuple[Any, ...]
     responses: tuple[str, ...]
@@ -32,12 +42,14 @@ class Summary:
     sigma: Any
     r_squared: Any
     loo_rmse: Any
+    loo_loss: Any  # what tuning minimises: the same, or the mean deviance or check loss
     gcv: Any
     aicc: Any
     backend: str
     device: str
     engine: str
     dtype: str
+    _loss: str
 
     def __repr__(self) -> str:
         left_out = (
@@ -56,7 +68,7 @@ class Summary:
             "Residual freedom": _figures(self.degrees_of_freedom),
             "Sigma": _figures(self.sigma),
             "R^2": _figures(self.r_squared),
-            "Leave-one-out RMSE": _figures(self.loo_rmse),
+            self._loss[0].upper() + self._loss[1:]: _figures(self.loo_loss),
             "GCV": _figures(self.gcv),
             "AICc": _figures(self.aicc),
             "Ran on": f"{self.backend}, {self.device}, {self.engine} engine, {self.dtype}",
@@ -74,6 +86,8 @@ def summarise(state: FitState) -> Summary:
         dependent[np.nonzero(marked)[0] if source is None else source[marked]] = True
 
     def figure(name: str) -> Any:
+        if name not in figures[0]:
+            return None
         table = np.full((grouping.count, len(training.responses)), np.nan)
         for members, own in zip(state.members, figures, strict=True):
             table[members.groups, members.responses] = own[name]
@@ -81,7 +95,7 @@ def summarise(state: FitState) -> Summary:
             return table[:, 0] if grouping else float(table[0, 0])
         return table.reshape(-1, *training.y_shape)[slice(None) if grouping else 0]
 
-    engines = {fit.known.engine for fit in state.stacks if fit.known}
+    engines = {engine for fit in state.stacks for engine in fit.smoother.engines}
     return Summary(
         groups=tuple(map(grouping.label, range(grouping.count))) if grouping else (),
         responses=training.responses,
@@ -92,33 +106,44 @@ def summarise(state: FitState) -> Summary:
         constant_columns=[schema.label(variable) for variable in schema.constant],
         dependent_columns=[schema.columns[j] for j in np.flatnonzero(dependent[:-1])],
         method=_method(state),
-        **{name: figure(name) for name in figures[0]},
+        **{name: figure(name) for name in _FIGURES},
         backend=training.backend.name,
         device=training.backend.device_name,
+        _loss=name_of("loo", settings),
         engine=" and ".join(sorted(engines)),
         dtype=settings.dtype or str(training.x.dtype).rpartition(".")[2],
     )
 
 
-def _figures_of(fit: StackFit, noise: Noise) -> dict[str, np.ndarray]:
+def _figures_of(fit: StackFit, noise: Noise | Sandwich) -> dict[str, np.ndarray]:
     """Return figures (t, B), or (B,) for those that depend on the smoother alone."""
     xp, rows, scale = fit.xp, fit.rows, to_numpy(fit.rows.y_scale)
+
+    def score(criterion: str) -> np.ndarray:
+        return Totals.of(fit, criterion).score(criterion, scale, fit.smoother.settings)
+
+    def loss(residuals: Array) -> Array:
+        if not rows.link:
+            return fit.squares(residuals)
+        return fit.total(xp.where(fit.prior > 0, fit.prior * losses(fit, residuals), 0.0))
+
+    if rows.link is Link.SIGN:
+        return {"loo_loss": score("loo")}
     sigma = to_numpy(xp.sqrt(noise.sigma_squared * rows.weight_unit)) * scale
     mean = fit.total(fit.prior * untracked(fit.y)) / fit.total(fit.prior)
-    total = fit.squares(xp.reshape(untracked(rows.y) - mean[..., None], fit.y.shape))
-    unexplained = fit.squares(fit.residuals) / xp.where(total > 0, total, xp.nan)
-    loo, gcv, aicc = (
-        Totals.of(fit, name).score(name, scale, fit.smoother.settings.robust > 0)
-        for name in CRITERIA
-    )
+    total = loss(xp.reshape(untracked(rows.y) - mean[..., None], fit.y.shape))
+    rmse = loo = score("loo")
+    if rows.link:
+        rmse = to_numpy(xp.sqrt(fit.squares(fit.loo_residuals) / fit.total(fit.prior)))
     return {
         "effective_parameters": to_numpy(fit.parameters),
         "degrees_of_freedom": to_numpy(noise.freedom),
         "sigma": sigma,
-        "r_squared": 1 - to_numpy(unexplained),
-        "loo_rmse": loo,
-        "gcv": gcv,
-        "aicc": aicc,
+        "r_squared": 1 - to_numpy(loss(fit.residuals) / xp.where(total > 0, total, xp.nan)),
+        "loo_rmse": rmse,
+        "loo_loss": loo,
+        "gcv": score("gcv"),
+        "aicc": score("aicc"),
     }
 
 
@@ -146,6 +171,13 @@ def _method(state: FitState) -> str:
         settings.kernel,
         f"degree {settings.degree}",
     ]
+    if settings.quantile is not None:
+        parts.append(f"quantile={settings.quantile}")
+    if settings.family != "gaussian":
+        named = [label for label in state.training.successes if label is not None]
+        parts.append(settings.family + (f" for {listing(named, 3)}" if named else ""))
+    if settings.pseudo_count != 1:
+        parts.append(f"pseudo_count={settings.pseudo_count:g}")
     if settings.ridge:
         parts.append(f"ridge={settings.ridge:g}")
     if settings.robust:
@@ -159,6 +191,8 @@ def _method(state: FitState) -> str:
 
 def _figures(values: Any) -> str:
     each = np.ravel(values)
+    if values is None:
+        return ""
     if each.size <= 6 or not np.isfinite(each).any():
         return ", ".join(f"{value:.5g}" for value in each[:6])
     low, median, high = np.quantile(each[np.isfinite(each)], [0, 0.5, 1])

@@ -1,4 +1,4 @@
-"""`y` and `weights`: numbers that come apart from x, or as columns of it."""
+"""`y`, `weights` and `exposure`: numbers that come apart from x, or as columns of it."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._backend import Array, Backend, compact, namespace
-from .._messages import UserTypeError, UserValueError, counted, listing
+from .._messages import UserTypeError, UserValueError, counted, listing, option
 from .labels import Labels
 from .numbers import Numbers
 from .table import Table, as_array, as_table
@@ -78,10 +78,12 @@ class Outcome:
         else:
             words = [label for label in column.labels if not NUMBER.fullmatch(str(label))]
             holds = f"text or categories ({listing(words or column.labels, 3)})"
+        two = self.table.source == "y" and isinstance(column, Labels) and len(column.labels) == 2
+        cure = f", or pass {option('family', 'binomial')}" if two else ""
         named = f" (column {self.table.keys[position]!r})" if self.table.names else ""
         raise UserTypeError(
             f"{self.table.source}{named} must be numeric, but it holds {holds}. "
-            "Convert it to numbers."
+            f"Convert it to numbers{cure}."
         )
 
 

@@ -1,7 +1,6 @@
 """From the arguments of `loclm` to the rows that are fitted."""
 
 import re
-from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -25,8 +24,9 @@ from .._backend import (
 from .._backend.rounding import constant_columns
 from .._messages import BadValue, UserTypeError, UserValueError, counted, listing, option, warn
 from .columns import Column
+from .families import as_rates, check_counts, read_proportions
 from .groups import Grouping
-from .labels import MISSING, Labels, as_labels
+from .labels import MISSING, Label, Labels, as_labels
 from .limits import check_size
 from .numbers import Numbers
 from .outcomes import Outcome
@@ -49,6 +49,7 @@ class Training:
     responses: tuple[str, ...]
     y_shape: tuple[int, ...]  # of one row's responses, as they were given
     is_float32: bool  # results should be, too
+    successes: tuple[Label | None, ...] = ()  # of binomial responses: the label that counts as 1
 
     @cached_property
     def backend(self) -> Backend:
@@ -67,6 +68,13 @@ class Training:
         weights = None if self.weights is None else backend.move(self.weights)
         return replace(self, x=backend.move(self.x), y=backend.move(self.y), weights=weights)
 
+    def for_quantiles(self, levels: list[float]) -> Self:
+        """Return it with a last axis of responses, which repeats y for each level."""
+        copies = indices(np.arange(len(self.responses)).repeat(len(levels)), self.y)
+        names = tuple(f"{name}_q{level:g}" for name in self.responses for level in levels)
+        y, shape = gather(self.y, copies, axis=0), (*self.y_shape, len(levels))
+        return replace(self, y=y, responses=names, y_shape=shape)
+
 
 class Roles(NamedTuple):
     """The options that say what the columns and rows of x are for."""
@@ -82,17 +90,18 @@ class Given(NamedTuple):
     """The data of a call, found but not yet read."""
 
     x: Table
-    outcomes: list[Outcome]  # y, then any weights
+    outcomes: list[Outcome]  # y, then any weights and exposure
 
     @classmethod
-    def find(cls, x: Any, y: Any, weights: Any) -> Self:
+    def find(cls, x: Any, y: Any, weights: Any, exposure: Any) -> Self:
         if isinstance(x, str):
             raise UserTypeError(_not_a_table(x))
         table = as_table(x, "x")
         if not table.rows:
             raise UserValueError("x has no rows. A fit needs at least one.")
         outcomes = [Outcome.find(y, "y", table)]
-        outcomes += [] if weights is None else [Outcome.find(weights, "weights", table)]
+        for name, value in {"weights": weights, "exposure": exposure}.items():
+            outcomes += [] if value is None else [Outcome.find(value, name, table)]
         shared_index([table, *(outcome.table for outcome in outcomes)])
         return cls(table, outcomes)
 
@@ -111,15 +120,14 @@ def _not_a_table(text: str) -> str:
     return f"loclm takes no formula. For {text!r}, call loclm({table}, {response!r})."
 
 
-def read_training(given: Given, roles: Roles, degree: int, backend: Backend) -> Training:
+def read_training(
+    given: Given, roles: Roles, degree: int, family: str, backend: Backend
+) -> Training:
     table, outcomes = given
     by, regressors = _by_and_regressors(given, roles)
     factors = [] if roles.factors is None else table.positions(roles.factors, "factors")
-    numbers = [outcome.read(backend) for outcome in outcomes]
     missing = np.zeros(table.rows, bool)
-    for outcome, own in zip(outcomes, numbers, strict=True):
-        gaps = missing_values(own, outcome.table.keys, outcome.table.source)
-        missing |= False if gaps is None else gaps.all(axis=0)
+    y, weights, successes = _read_outcomes(outcomes, family, backend, missing)
     inputs, declared = (
         table.only(regressors),
         {j for j, at in enumerate(regressors) if at in factors},
@@ -128,8 +136,10 @@ def read_training(given: Given, roles: Roles, degree: int, backend: Backend) -> 
     grouping, groups = _groups(table, by, roles.batches, missing)
     if missing.all():
         raise UserValueError("Every row has a missing value in x, y or weights, so none is left.")
-    if numbers[1:]:
-        _check_weights(to_numpy(numbers[1]), missing, outcomes[1].table.keys)
+    if weights is not None and not (to_numpy(weights)[0, ~missing] > 0).any():
+        raise UserValueError(
+            "All weights are zero. At least one complete row needs a positive weight."
+        )
     kept = np.flatnonzero(~missing) if missing.any() else None
     groups = None if groups is None else _only(groups, kept)
 
@@ -147,19 +157,43 @@ def read_training(given: Given, roles: Roles, degree: int, backend: Backend) -> 
     if constant:
         warn(f"Dropped as constant: {listing(map(schema.label, constant))}.")
 
-    y, *weights = (_only(own, kept) for own in numbers)
+    y = _only(y, kept)
     raw = [table.columns[position] for position in range(len(table.columns)) if position not in by]
     return Training(
         schema,
         schema.design(values, y.shape[1], backend),
         y,
-        weights[0][0, :] if weights else None,
+        None if weights is None else _only(weights, kept)[0, :],
         groups,
         None if kept is None else ~missing,
         outcomes[0].names,
         outcomes[0].shape,
         all(map(_is_float32, raw + outcomes[0].table.columns)),
+        successes,
     )
+
+
+def _read_outcomes(
+    outcomes: list[Outcome], family: str, backend: Backend, missing: np.ndarray
+) -> tuple[Array, Array | None, tuple[Label | None, ...]]:
+    """Return y (t, n), any weights (1, n), and the labels of successes. Mark missing rows."""
+    numbers = {each.table.source: each.read(backend) for each in outcomes[1:]}
+    successes: tuple[Label | None, ...] = ()
+    if family == "binomial":
+        numbers["y"], successes = read_proportions(outcomes[0], backend, "weights" in numbers)
+    else:
+        numbers["y"] = outcomes[0].read(backend)
+    for table in (outcome.table for outcome in outcomes):
+        gaps = missing_values(numbers[table.source], table.keys, table.source)
+        missing |= False if gaps is None else gaps.all(axis=0)
+        if table.source != "y":
+            _check_weights(to_numpy(numbers[table.source]), table)
+    y, weights, exposure = map(numbers.get, ("y", "weights", "exposure"))
+    if family == "poisson":
+        check_counts(y, exposure, outcomes[0].table.keys)
+    elif exposure is not None:
+        raise UserValueError(f"exposure is for counts. Pass {option('family', 'poisson')} too.")
+    return *((y, weights) if exposure is None else as_rates(y, weights, exposure)), successes
 
 
 def _by_and_regressors(given: Given, roles: Roles) -> tuple[list[int], list[int]]:
@@ -285,17 +319,13 @@ def _is_float32(raw: Any) -> bool:
     return is_array(raw) and raw.dtype == namespace(raw).float32
 
 
-def _check_weights(weights: np.ndarray, missing: np.ndarray, keys: list[Hashable]) -> None:
-    if len(keys) != 1:
-        raise UserValueError(f"weights must be one column, not {len(keys)}.")
+def _check_weights(weights: np.ndarray, table: Table) -> None:
+    if len(table.keys) != 1:
+        raise UserValueError(f"{table.source} must be one column, not {len(table.keys)}.")
     if (weights < 0).any():
         row = int(np.argmax(weights < 0))
-        problem = f"is negative ({weights[0, row]:g}). Weights must be 0 or more."
-        raise BadValue("weights", keys[0], row, problem)
-    if not (weights[0, ~missing] > 0).any():
-        raise UserValueError(
-            "All weights are zero. At least one complete row needs a positive weight."
-        )
+        problem = f"is negative ({weights[0, row]:g}). {table.source.title()} must be 0 or more."
+        raise BadValue(table.source, table.keys[0], row, problem)
 
 
 def _assign_roles(

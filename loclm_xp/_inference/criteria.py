@@ -4,16 +4,20 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .._backend import to_numpy, untracked
+from .._backend import Array, clamp, namespace, to_numpy, untracked
+from .._geometry.space import of_problems
+from .._local.links import Link
+from .settings import Settings
 from .stack_fit import StackFit
 
 CRITERIA = ("loo", "gcv", "aicc")
+_SUREST = 1e-12  # no prediction counts as surer, so that one row cannot make every score infinite
 
 
 class Totals(NamedTuple):
     """What a criterion needs, on the host. The totals of several problems add up."""
 
-    loss: np.ndarray  # weighted, of the residuals or the leave-one-out ones; if robust, their sizes
+    loss: np.ndarray  # weighted, of the fitted values or the leave-one-out ones
     weight: np.ndarray
     rows: np.ndarray
     parameters: np.ndarray
@@ -21,31 +25,57 @@ class Totals(NamedTuple):
     @classmethod
     def of(cls, fit: StackFit, criterion: str) -> Self:
         """Return totals (t, B), with y standardised."""
-        xp, residuals = fit.xp, fit.loo_residuals if criterion == "loo" else fit.residuals
+        xp, left_out = fit.xp, criterion == "loo"
+        loss = losses(fit, fit.loo_residuals if left_out else fit.residuals)
         # Not the robustness weights, with which a fit could discount its own misses.
         weights = xp.reshape(untracked(fit.rows.weights), (-1,))
-        loss = xp.abs(residuals) if fit.smoother.settings.robust else residuals**2
         counted = xp.astype(weights > 0, weights.dtype)
-        parts = [
-            *map(fit.total, (xp.where(weights > 0, weights * loss, 0.0), weights, counted)),
-            fit.parameters,
-        ]
+        parts = [*map(fit.total, (xp.where(weights > 0, weights * loss, 0.0), weights, counted))]
+        parts.append(0 * parts[1] if left_out else fit.parameters)
         return cls(*np.broadcast_arrays(*map(to_numpy, parts)))
 
     @np.errstate(all="ignore")
-    def score(self, criterion: str, scale: np.ndarray, robust: bool) -> np.ndarray:
-        """Return the criterion for a y of standard deviation `scale`. Smaller is better."""
-        mean = self.loss / self.weight
-        spread = (
-            mean * (np.pi / 2) ** 0.5 if robust else np.sqrt(mean)
-        ) * scale  # normal noise's sd
+    def score(self, criterion: str, scale: np.ndarray, settings: Settings) -> np.ndarray:
+        """Return the criterion for a y whose unit is `scale`. Smaller is better."""
+        mean, is_squares = self.loss / self.weight, settings.link is None
+        if is_squares:  # as the variance of normal noise
+            mean = mean**2 * (np.pi / 2) if settings.robust else mean
         if criterion == "loo":
-            return np.asarray(spread)
-        mean_square = spread**2
+            return np.asarray((np.sqrt(mean) if is_squares else mean) * scale)
+        mean = mean * scale**2
         spare = self.rows - self.parameters - (2 if criterion == "aicc" else 0)
         if criterion == "gcv":
-            score = mean_square * (self.rows / spare) ** 2
-        else:
-            tiny = np.finfo(mean_square.dtype).smallest_normal
-            score = np.log(mean_square.clip(tiny)) + 1 + 2 * (self.parameters + 1) / spare
+            score = mean * (self.rows / spare) ** 2
+        elif is_squares:
+            tiny = np.finfo(mean.dtype).smallest_normal
+            score = np.log(mean.clip(tiny)) + 1 + 2 * (self.parameters + 1) / spare
+        else:  # there is no sigma to estimate
+            score = mean + 2 * self.parameters / (spare + 1)
         return np.where(spare > 1e-6, score, np.inf)
+
+
+def losses(fit: StackFit, residuals: Array) -> Array:
+    """Return what each residual (t, rows) costs at a weight of 1."""
+    xp, link, problems = fit.xp, fit.rows.link, fit.at_rows.problems
+    if link is None:
+        return xp.abs(residuals) if fit.smoother.settings.robust else residuals**2
+    if link is Link.SIGN:
+        level = fit.smoother.aims(fit.at_rows)
+        return xp.maximum(level * residuals, (level - 1) * residuals)
+    y = untracked(fit.y)
+    deviance = _divergence(y, y - residuals)
+    if link is Link.LOGIT:
+        deviance = deviance + _divergence(1 - y, 1 - y + residuals)
+    return 2 * deviance * of_problems(fit.rows.weight_unit, problems)
+
+
+def _divergence(y: Array, mean: Array) -> Array:
+    xp = namespace(y)
+    return y * xp.log(xp.where(y > 0, y / xp.maximum(mean, clamp(_SUREST * y, 1e-37)), 1.0)) + (
+        mean - y
+    )
+
+
+def name_of(criterion: str, settings: Settings) -> str:
+    loss = {None: "RMSE", Link.SIGN: "check loss"}.get(settings.link, "deviance")
+    return {"loo": f"leave-one-out {loss}", "gcv": "GCV", "aicc": "AICc"}[criterion]

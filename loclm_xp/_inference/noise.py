@@ -3,7 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from .._backend import Array, clamp, full_precision, namespace, untracked
+import numpy as np
+
+from .._backend import Array, clamp, full_precision, namespace, to_numpy, untracked
 from .._cached import cached_property
 from .._geometry.space import of_problems
 from .._local.request import WIDENED, Estimates, Request
@@ -33,6 +35,11 @@ class Noise:
         xp, linear = self.fit.xp, self._linear
         delta = linear.total(xp.where(linear.prior > 0, self._kept, 0.0))
         return xp.where(delta > linear.count * 1000 * xp.finfo(delta.dtype).eps, delta, xp.nan)
+
+    @property
+    def is_starved(self) -> np.ndarray:
+        """(B,): there is under one degree of freedom."""
+        return np.asarray(~(to_numpy(self.freedom) >= 1 - 1e-9))
 
     @cached_property
     def sigma_squared(self) -> Array:

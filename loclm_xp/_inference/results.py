@@ -5,15 +5,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._backend import Array, beside, needs_gradient, to_numpy
+from .._backend import (
+    Array,
+    beside,
+    full_precision,
+    gather,
+    indices,
+    namespace,
+    needs_gradient,
+    to_numpy,
+)
 from .._data.schema import Queries
 from .._geometry.space import of_problems
-from .._local.request import FAR, Estimates, Request
-from .._messages import CountedWarning, UserValueError, warn
+from .._local.request import FAR, UNSETTLED, Estimates, Request
+from .._messages import CountedWarning, UserValueError, option, warn
 from .placing import Collector, Places
 from .problems import for_each_stack, stacks_of
 from .routing import routes
 from .scaling import standardised_design
+from .settings import Settings
 from .stack_fit import StackFit
 from .state import FitState
 from .student import t_quantile
@@ -27,30 +37,32 @@ _DOUBTS = (
 Reader = Callable[[StackFit, Request], tuple[Estimates, Sequence[Array]]]
 
 
-def predictions(state: FitState, queries: Queries | None) -> Array:
+def predictions(state: FitState, queries: Queries | None, left_out: bool = False) -> Array:
+    """With `left_out`, each training row is predicted as if it had no weight."""
+
     def read(fit: StackFit, request: Request) -> tuple[Estimates, list[Array]]:
-        found = fit.predict(request)
+        found = fit.left_out() if left_out else fit.predict(request)
         return found, [fit.rows.in_y_units(found.values[0, ...], request.problems)]
 
-    return _at(state, queries, read)[0]
-
-
-def left_out_predictions(state: FitState) -> Array:
-    return _at_rows(state, lambda fit: [fit.rows.in_y_units(fit.left_out(), fit.at_rows.problems)])[
-        0
-    ]
+    values, levels = _at(state, queries, read)[0], state.settings.quantile
+    if not isinstance(levels, list):
+        return values
+    xp, shape = namespace(values), (values.shape[0] // len(levels), len(levels), values.shape[1])
+    ordered = xp.sort(xp.reshape(values, shape), axis=1)  # so that the curves never cross
+    ranks = indices(np.argsort(np.argsort(levels)), values)
+    return xp.reshape(gather(ordered, ranks, axis=1), values.shape)
 
 
 def residuals(state: FitState, left_out: bool = False) -> Array:
-    def read(fit: StackFit) -> list[Array]:
-        fitted = fit.left_out() if left_out else fit.predict(fit.at_rows).values[0, ...]
-        return [(fit.y - fitted) * of_problems(fit.rows.y_scale, fit.at_rows.problems)]
-
-    return _at_rows(state, read)[0]
+    y, usable = state.training.y, state.training.usable
+    if usable is not None:  # the other rows have no prediction
+        y = gather(y, indices((usable.cumsum() - 1).clip(0), y))
+    return y - predictions(state, None, left_out)
 
 
 def hat_values(state: FitState) -> Array:
     """With one row for all the responses, if they share their smoother."""
+    _refuse_quantiles(state, "hat values", "Use loo_residuals() to judge them")
     responses = 1 if state.shares_rows else None
 
     def read(fit: StackFit) -> list[Array]:
@@ -74,16 +86,27 @@ def intervals(
         raise UserValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
     if debias and state.settings.degree == 2:
         raise UserValueError("debias needs a fit of one degree more, so of degree 0 or 1, not 2.")
+    _refuse_quantiles(state, "intervals", "Two, such as 0.05 and 0.95, bound a new observation")
+    if kind == "prediction" and state.settings.link:
+        raise UserValueError(
+            f"{option('family', state.settings.family)} has intervals for its mean only: a new "
+            "observation depends on its trials or exposure. Use the kind 'confidence'."
+        )
     local, state = _is_local(variance), state.one_degree_more if debias else state
     noise, starved = state.noise, {}
 
     def read(fit: StackFit, request: Request) -> tuple[Estimates, list[Array]]:
         found, squares, freedom = noise[fit].errors(request, local, new_row=kind == "prediction")
-        starved[fit] = ~(to_numpy(noise[fit].freedom) >= 1 - 1e-9)
-        center = fit.rows.in_y_units(found.values[0, ...], request.problems)
-        se = fit.xp.sqrt(squares[0, ...]) * of_problems(fit.rows.y_scale, request.problems)
+        rows, eta, starved[fit] = fit.rows, found.values[0, ...], noise[fit].is_starved
+        se = fit.xp.sqrt(squares[0, ...])
         margin = se * beside(t_quantile(to_numpy(freedom), (1 + level) / 2), se)
-        return found, [center, se, center - margin, center + margin]
+        with full_precision(se):
+            center, *bounds = (
+                rows.in_y_units(each, request.problems)
+                for each in (eta, eta - margin, eta + margin)
+            )
+        slope = rows.link.at(eta)[1] if rows.link else of_problems(rows.y_scale, request.problems)
+        return found, [center, se * slope, *bounds]
 
     tables = _at(state, queries, read)
     few = np.concatenate(list(starved.values()))
@@ -96,6 +119,11 @@ def intervals(
     return tables
 
 
+def _refuse_quantiles(state: FitState, what: str, cure: str) -> None:
+    if state.settings.quantile is not None:
+        raise UserValueError(f"Quantiles have no {what}. {cure}.")
+
+
 def _is_local(variance: str) -> bool:
     if variance not in ("local", "constant"):
         raise UserValueError(f"variance must be 'local' or 'constant', not {variance!r}.")
@@ -106,6 +134,8 @@ def coefficients(
     state: FitState, queries: Queries | None, se: bool, variance: str
 ) -> Sequence[Array]:
     """Return the intercept and a slope for each design column, then their standard errors."""
+    if se:
+        _refuse_quantiles(state, "standard errors", "Ask for the coefficients alone")
     columns, offsets = state.training.x.shape[0], state.training.schema.offsets
     local, noise = _is_local(variance), state.noise
 
@@ -173,8 +203,33 @@ def _at_rows(
 
 def _at(state: FitState, queries: Queries | None, read: Reader) -> Sequence[Array]:
     """Read at new rows, with a warning of the doubtful ones, or else at the training rows."""
+    unsettled: list[int] = []
+
+    def checked(fit: StackFit, request: Request) -> tuple[Estimates, Sequence[Array]]:
+        found, arrays = read(fit, request)
+        if fit.rows.link:
+            unsettled.append(int(fit.xp.count_nonzero(found.status & UNSETTLED)))
+        return found, arrays
+
     if queries is None:
-        return _at_rows(state, lambda fit: read(fit, fit.at_rows)[1])
+        tables = _at_rows(state, lambda fit: checked(fit, fit.at_rows)[1])
+    else:
+        tables = _at_new_rows(state, queries, checked)
+    if sum(unsettled):
+        warn(CountedWarning(sum(unsettled), _why_unsettled(state.settings)))
+    return tables
+
+
+def _why_unsettled(settings: Settings) -> str:
+    if settings.quantile is not None:
+        return "did not converge, so the quantile there is not exact. Try a wider neighbourhood."
+    cause = "y has only one outcome, or only zeros, in all the rows of that fit."
+    if not settings.pseudo_count:
+        cause = f"the outcomes nearby are separated, or all alike. Use {option('pseudo_count', 1)}."
+    return f"had no maximum of the likelihood, so the fit there may be at its limit: {cause}"
+
+
+def _at_new_rows(state: FitState, queries: Queries, read: Reader) -> Sequence[Array]:
     training, settings, backend = state.training, state.settings, state.training.backend
     if backend.name != "torch" and needs_gradient(*queries.values.numbers):
         warn(f"A fit on {backend.name} gives no gradient by newdata. Use fit.to('torch').")
@@ -190,7 +245,7 @@ def _at(state: FitState, queries: Queries | None, read: Reader) -> Sequence[Arra
         for request in route.requests(fit, training.schema, queries):
             found, arrays = read(fit, request)
             broken = fit.smoother.breaks_dependence(request)
-            doubts.append([to_numpy(found.status) >= FAR, np.broadcast_to(broken, request.count)])
+            doubts.append([to_numpy(found.status) & FAR, np.broadcast_to(broken, request.count)])
             parts.append(arrays)
         cause, marked = np.nonzero(np.concatenate(doubts, axis=1))
         doubtful[cause, marked if route.positions is None else route.positions[marked]] = True

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._backend import Array, clamp, put, to_numpy
 from .._local.terms import Terms
+from .scaling import median
 from .smoother import Smoother
 from .stack_fit import StackFit
 
@@ -42,10 +43,7 @@ def outlyingness(fit: StackFit, residuals: Array) -> Array:
     """Return (B, N) the size of residuals (1, rows) over 6 m, up to 1, where m is their median."""
     xp, weighted = fit.xp, fit.rows.weights > 0
     size = xp.reshape(xp.abs(residuals), weighted.shape)
-    ordered = xp.sort(xp.where(weighted, size, xp.inf), axis=1, stable=False)
-    count = xp.count_nonzero(weighted, axis=1, keepdims=True)
-    middle = xp.take_along_axis(ordered, xp.concat([(count - 1) // 2, count // 2], axis=1), axis=1)
-    limit = 6 * clamp(xp.mean(middle, axis=1, keepdims=True), 1e-7)
+    limit = 6 * clamp(median(size, weighted), 1e-7)
     ratio = size / limit
     raised = _local_noise(fit, ratio)
     if raised is None:
@@ -79,7 +77,9 @@ def _local_noise(fit: StackFit, ratio: Array) -> Array | None:
     found = xp.any(xp.reshape(stretches, discarded.shape), axis=1, keepdims=True)
     if not xp.any(found):
         return None
-    share, logs = (xp.reshape(part, ratio.shape) for part in xp.unstack(means.left_out()))
+    share, logs = (
+        xp.reshape(part, ratio.shape) for part in xp.unstack(means.left_out().values[0, ...])
+    )
     noisy = found & (share > 0.5 + 1e-9)
     return xp.where(
         noisy, 6 * xp.exp(xp.where(noisy, logs, 0.0) / xp.where(noisy, share, 1.0)), 1.0

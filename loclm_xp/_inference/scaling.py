@@ -11,6 +11,7 @@ from .._backend import (
     backend_of,
     beside,
     block_elements,
+    clamp,
     compact,
     dot,
     host_view,
@@ -24,9 +25,11 @@ from .._cached import cached_property
 from .._data.schema import Schema
 from .._data.training import Training
 from .._geometry.space import of_problems, padding_of
+from .._local.links import Link
 from .._local.terms import Terms
 from .columns import OwnColumns
 from .problems import Members
+from .settings import Settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,20 +46,16 @@ class ScaledRows:
     y_scale: Array  # (t, B)
     weights: Array  # (B, N), and 0 for padding
     weight_unit: Array  # (B,)
+    link: Link | None
 
     @classmethod
-    def of(cls, training: Training, members: Members, degree: int) -> Self:
+    def of(cls, training: Training, members: Members, settings: Settings) -> Self:
         xp, sizes = training.backend.xp, members.sizes
         x, low, high = _with_ties_merged(members.take(training.x), training.schema)
         columns = OwnColumns.find(training.schema, x, low, high)
         unit = beside(_unit_of(*(columns.from_design(end[..., None]) for end in (low, high))), x)
         y = members.take_responses(training.y)
-        plain = host_view(y)
-        y_unit = beside(_unit_of(*_range_of(plain)), plain)
-        center, scale = center_and_scale(plain / y_unit[..., None], sizes)
-        center, scale = (training.backend.move(each * y_unit) for each in (center, scale))
-
-        padding, weight_unit = padding_of(sizes, y), xp.ones_like(center[0, :])
+        padding, weight_unit = padding_of(sizes, y), xp.ones_like(y[0, :, 0])
         if training.weights is None:
             weights = xp.broadcast_to(weight_unit[:, None], y.shape[1:])
             weights = weights if padding is None else xp.astype(~padding, y.dtype)
@@ -66,14 +65,16 @@ class ScaledRows:
             largest = xp.max(untracked(weights), axis=1)
             counted = xp.astype(xp.count_nonzero(weights > 0, axis=1), y.dtype)
             mean = xp.sum(weights / largest[:, None], axis=1) / counted * largest
-            weights, weight_unit = weights / mean[:, None], untracked(mean)
+            weight_unit = untracked(mean)  # trials and exposure count as they are given
+            weights = weights / (mean if settings.family == "gaussian" else weight_unit)[:, None]
+        center, scale = map(training.backend.move, _units_of_y(y, weights, sizes, settings.link))
 
         factor_of = tuple(v.position if v.levels else None for v in columns.owners)
         in_model = tuple(j for j, variable in enumerate(columns.owners) if variable.in_model)
         return cls(
             members,
             columns,
-            Terms.polynomial(in_model, int(degree), factor_of),
+            Terms.polynomial(in_model, int(settings.degree), factor_of),
             columns.from_design(x) / unit,
             unit[..., 0],
             (y - center[..., None]) / scale[..., None],
@@ -81,6 +82,7 @@ class ScaledRows:
             scale,
             weights,
             weight_unit,
+            settings.link,
         )
 
     @cached_property
@@ -109,7 +111,39 @@ class ScaledRows:
 
     def in_y_units(self, values: Array, problems: np.ndarray) -> Array:
         scale, center = (of_problems(each, problems) for each in (self.y_scale, self.y_center))
-        return values * scale + center
+        return self.mean(values) * scale + center
+
+    @property
+    def has_family(self) -> bool:
+        return self.link in (Link.LOGIT, Link.LOG)
+
+    def mean(self, values: Array) -> Array:
+        """Return what the core's values predict for its y."""
+        return self.link.mean(values) if self.link and self.has_family else values
+
+
+def _units_of_y(y: Array, weights: Array, sizes: np.ndarray, link: Link | None) -> list[Array]:
+    """Return the centre and the scale (t, B) by which y (t, B, N) is standardised."""
+    y, weights = host_view(y), host_view(weights)
+    xp = namespace(y)
+    if link is None:
+        unit = beside(_unit_of(*_range_of(y)), y)
+        return [each * unit for each in center_and_scale(y / unit[..., None], sizes)]
+    if link is not Link.SIGN:
+        return [xp.zeros_like(y[..., 0]), xp.ones_like(y[..., 0])]
+    center = median(y[0, ...], weights > 0)  # outliers must not cost a quantile its digits
+    deviations = xp.abs(y[0, ...] - center)
+    scale = median(deviations, (weights > 0) & (deviations > 0))
+    return [center.T, xp.where(xp.isfinite(scale), scale, 1.0).T]
+
+
+def median(values: Array, counted: Array) -> Array:
+    """Return (B, 1) the median of the values (B, N) that are counted, or infinity if none is."""
+    xp = namespace(values)
+    ordered = xp.sort(xp.where(counted, values, xp.inf), axis=1, stable=False)
+    count = xp.count_nonzero(counted, axis=1, keepdims=True)
+    middle = xp.concat([clamp(count - 1, 0) // 2, count // 2], axis=1)
+    return xp.mean(xp.take_along_axis(ordered, middle, axis=1), axis=1, keepdims=True)
 
 
 def standardised_design(training: Training, members: Members) -> Array:

@@ -32,7 +32,7 @@ class BandwidthSearch:
 
     def compare(self, values: list[Any]) -> None:
         values = [value for value in dict.fromkeys(values) if value not in self.scores]
-        step = 1 if self._settings.robust or self._settings.rule == "tau" else _TOGETHER
+        step = 1 if self._settings.each_response or self._settings.rule == "tau" else _TOGETHER
         for start in range(0, len(values), step):
             for value, score, stacks in self._scored(values[start : start + step]):
                 self.scores[value], best = score, self._best and self._best.settings.bandwidth
@@ -98,9 +98,7 @@ class BandwidthSearch:
                 scale[responses] = to_numpy(fit.rows.y_scale)
         if self._training.gaps is not None:  # a response with few values would decide alone
             pooled, scale = pooled.sum(axis=1, keepdims=True), np.ones(1)
-        scores = Totals(*pooled).score(self._criterion, scale, self._settings.robust > 0)[
-            pooled[1] > 0
-        ]
+        scores = Totals(*pooled).score(self._criterion, scale, self._settings)[pooled[1] > 0]
         return float(scores.mean()) if scores.size else math.inf
 
     def _range(self) -> tuple[float, float]:

@@ -13,10 +13,12 @@ from .._backend import Array, is_array, to_numpy
 from .._data.schema import Schema
 from .._data.variables import Variable
 from .._geometry.kernels import KERNELS
-from .._messages import UserTypeError, UserValueError, listing
+from .._local.links import Link
+from .._messages import UserTypeError, UserValueError, listing, option
 from .._moments.engines import NAMES as ENGINES
 
 RADIUS_RULES = ("span", "neighbors", "tau")
+FAMILIES = {"gaussian": None, "binomial": Link.LOGIT, "poisson": Link.LOG}
 # The other options that are plain values and change results, so that a saved model keeps them.
 METHOD_OPTIONS = (
     "kernel",
@@ -26,6 +28,9 @@ METHOD_OPTIONS = (
     "scale",
     "max_noise",
     "ridge",
+    "family",
+    "pseudo_count",
+    "quantile",
     "tol",
     "dtype",
 )
@@ -42,6 +47,9 @@ class Settings:
     scale: bool = True
     max_noise: float = 2.0
     ridge: float = 0.0
+    family: str = "gaussian"
+    pseudo_count: float = 1.0
+    quantile: float | list[float] | None = None
     tol: float | None = None
     dtype: str | None = None
     engine: str = "auto"
@@ -56,6 +64,7 @@ class Settings:
         tau: Any = None,
         kernel: str | None = None,
         dtype: Any = None,
+        quantile: Any = None,
         **options: Any,
     ) -> Self:
         """Check the options of `loclm`."""
@@ -64,7 +73,8 @@ class Settings:
             raise UserTypeError(f"loclm has no option {min(unknown)!r}.")
         rule, bandwidth = radius_rule(span, neighbors, tau)
         kernel = kernel or ("gaussian" if rule == "tau" else "tricube")
-        return cls(rule, _own_copy(bandwidth), kernel, dtype=_dtype_name(dtype), **options)
+        options |= {"dtype": _dtype_name(dtype), "quantile": _levels(quantile)}
+        return cls(rule, _own_copy(bandwidth), kernel, **options)
 
     @property
     def is_auto(self) -> bool:
@@ -73,6 +83,16 @@ class Settings:
     @property
     def standardises(self) -> bool:
         return bool(self.scale) and self.rule != "tau"
+
+    @property
+    def link(self) -> Link | None:
+        """What stands between the local polynomial and y, unless the loss is squares."""
+        return FAMILIES[self.family] if self.quantile is None else Link.SIGN
+
+    @property
+    def each_response(self) -> bool:
+        """Whether a row's weight in a fit depends on y, so that responses cannot share one."""
+        return self.robust > 0 or self.link is not None
 
     def __post_init__(self) -> None:
         _one_of("kernel", self.kernel, tuple(KERNELS))
@@ -86,14 +106,9 @@ class Settings:
                 f"robust is the number of reweighting passes, such as 3, not {self.robust!r}."
             )
         _positive("max_noise", self.max_noise)
-        if (
-            isinstance(self.ridge, bool)
-            or not isinstance(self.ridge, Real)
-            or not 0 <= self.ridge < math.inf
-        ):
-            raise UserValueError(
-                f"ridge must be a number of 0 or more, such as 1, not {self.ridge!r}."
-            )
+        _not_negative("ridge", self.ridge)
+        _not_negative("pseudo_count", self.pseudo_count)
+        self._check_loss()
         if self.tol is not None:
             _positive("tol", self.tol)
         if self.is_auto:
@@ -105,6 +120,40 @@ class Settings:
             raise UserValueError(
                 f"neighbors must be a whole number, not {self.bandwidth!r}. For a share, use span."
             )
+
+    def _check_loss(self) -> None:
+        _one_of("family", self.family, tuple(FAMILIES))
+        family, is_quantile = option("family", self.family), self.quantile is not None
+        if is_quantile and self.family != "gaussian":
+            raise UserValueError(f"{family} fits a mean, not a quantile. Pass only one of the two.")
+        if self.robust and self.link is not None:
+            reason = "A quantile needs none: no outlier can pull it"
+            if not is_quantile:
+                reason = f"With {family} it would discard the rare outcomes"
+            raise UserValueError(f"robust is for least squares. {reason}. Leave robust out.")
+        if self.pseudo_count != 1 and self.family == "gaussian":
+            raise UserValueError(
+                f"pseudo_count is for {option('family', 'binomial')} or 'poisson'. Name one."
+            )
+
+
+def _levels(quantile: Any) -> float | list[float] | None:
+    if quantile is None:
+        return None
+    levels = [to_numpy(v).item() if is_array(v) else v for v in each_value(quantile)]
+    for level in levels or [quantile]:
+        if not isinstance(level, Real) or not 0 < float(level) < 1:
+            hint = f" For {level:g}%, pass {level / 100:g}." if _is_percent(level) else ""
+            raise UserValueError(
+                f"quantile must lie strictly between 0 and 1, such as 0.9, not {level!r}.{hint}"
+            )
+    if len(set(levels)) < len(levels):
+        raise UserValueError(f"quantile has a level twice: {listing(levels)}. Drop one.")
+    return [*map(float, levels)] if _is_sequence(quantile) else float(levels[0])
+
+
+def _is_percent(value: Any) -> bool:
+    return isinstance(value, Real) and 1 < float(value) < 100
 
 
 def radius_rule(span: Any, neighbors: Any, tau: Any) -> tuple[str, Any]:
@@ -209,6 +258,11 @@ def _positive(name: str, value: Any) -> float:
     if math.isnan(number) or number <= 0:
         raise UserValueError(f"{name} must be a positive number, not {number!r}.")
     return float(number)
+
+
+def _not_negative(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise UserValueError(f"{name} must be a number of 0 or more, such as 1, not {value!r}.")
 
 
 def _one_of(name: str, value: Any, choices: tuple[Any, ...]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -27,11 +27,12 @@ from .._geometry.bandwidth import Bandwidth
 from .._geometry.kernels import KERNELS
 from .._geometry.space import Space
 from .._local.dependence import Dependence
+from .._local.links import Link
 from .._local.request import Estimates, Request
-from .._local.stack import Stack
-from .._messages import progress_bar
+from .._local.stack import Loss, Stack
+from .._messages import UserValueError, progress_bar
 from .._moments.engines import check_engine
-from .._run.backward import Gradients, gradients
+from .._run.backward import gradients
 from .._run.driver import Answer, Execution, evaluate, spread_from
 from .scaling import ScaledRows, center_and_scale
 from .settings import Settings, tau_by_variable
@@ -46,6 +47,7 @@ class Smoother:
     metric: Array  # as in `space`, but the backend's
     space: Space
     robustness: Array | None = None  # (B, N)
+    engines: set[str] = field(default_factory=set)  # that took a first pass at the training rows
 
     @classmethod
     def of(cls, rows: ScaledRows, schema: Schema, settings: Settings) -> Self:
@@ -92,6 +94,7 @@ class Smoother:
         """Return the estimates under each bandwidth. They carry no gradient: see `tracked`."""
         with self._execution(request, dtype) as execution:
             answers = evaluate(self.stack, self._plain(request), execution)
+        self.engines.update(answer.engine for answer in answers if request.at_rows)
         return [answer._replace(estimates=self._moved(answer.estimates)) for answer in answers]
 
     def spread_from(self, answer: Answer, request: Request) -> Estimates:
@@ -104,6 +107,10 @@ class Smoother:
         return needs_gradient(*self._inputs(request))
 
     def for_gradient(self, request: Request) -> Answer:
+        if self.rows.link is Link.SIGN:
+            raise UserValueError(
+                "A quantile has no gradient. Detach its inputs, or use torch.no_grad()."
+            )
         return self.estimate(replace(request, keep=True, for_gradient=True))[0]
 
     def tracked(self, request: Request, answer: Answer) -> Array:
@@ -111,7 +118,21 @@ class Smoother:
         from .._backend.autograd import with_gradient
 
         backward = partial(self._backward, answer.trace)
-        return with_gradient(answer.estimates.values[0, ...], self._inputs(request), backward)
+        inputs = self._inputs(request) + ((self.aims(request),) if self.rows.link else ())
+        return with_gradient(answer.estimates.values[0, ...], inputs, backward)
+
+    def aims(self, request: Request) -> Array:
+        """Return (m,) the level of each query's quantile, or the mean of its problem's y."""
+        xp, rows, levels = self.backend.xp, self.rows, self.settings.quantile
+        problems = indices(np.broadcast_to(request.problems, request.count), rows.x)
+        if levels is not None:  # a list of them is the last axis of the responses
+            own = np.take(levels, rows.members.responses[0], mode="wrap")
+            return gather(beside(own, rows.x), problems)
+        both = xp.stack([self.prior * rows.y[0, ...], self.prior])
+        totals = gather(xp.sum(both, axis=2), problems)
+        if request.left_out is not None:
+            totals = totals - gather(xp.reshape(both, (2, -1)), request.left_out)
+        return totals[0, :] / xp.where(totals[1, :] > 0, totals[1, :], 1.0)
 
     def breaks_dependence(self, request: Request) -> np.ndarray | bool:
         """Return which queries break a relation that all the rows of their problem obey."""
@@ -140,22 +161,23 @@ class Smoother:
         terms = terms if anywhere.all() else terms.without(np.flatnonzero(~anywhere).tolist())
         kept = self.kept[anywhere]
         mask = None if kept.all() else beside(kept * 1.0, y)
-        return Stack(self.space, y, prior, terms, mask, float(self.settings.ridge))
+        link, unit = self.rows.link, _for_core(self.rows.weight_unit, self.settings)
+        # The check loss is doubled, and is set against a ridge with weights of mean 1.
+        unit = unit * 0 + 0.5 if link is Link.SIGN else unit
+        loss = Loss(link, unit, float(self.settings.pseudo_count)) if link else None
+        return Stack(self.space, y, prior, terms, mask, float(self.settings.ridge), loss)
 
-    def _inputs(self, request: Request) -> Gradients:
-        return Gradients(self.rows.x, self.rows.y, self.prior, self.metric, request.queries)
+    def _inputs(self, request: Request) -> tuple[Array, ...]:
+        return self.rows.x, self.rows.y, self.prior, self.metric, request.queries
 
     def _backward(self, trace: Any, upstream: Array) -> tuple[Array, ...]:
-        return tuple(
-            map(
-                self.backend.move,
-                gradients(trace, self.settings.engine, _for_core(upstream, self.settings)),
-            )
-        )
+        found = gradients(trace, self.settings.engine, _for_core(upstream, self.settings))
+        return tuple(self.backend.move(part) for part in found if part is not None)
 
     def _plain(self, request: Request) -> Request:
         names = ("queries", "left_out", "intercept_at", "start_radius", "row_factors", "row_values")
         arrays = {name: getattr(request, name) for name in names}
+        arrays["aims"] = self.aims(request) if self.rows.link else None
         arrays = {name: _for_core(a, self.settings) for name, a in arrays.items() if a is not None}
         # A robust fit's standard errors need the radius of its predictions.
         radii = request.radii or self.robustness is not None
@@ -169,7 +191,8 @@ class Smoother:
 
     @contextmanager
     def _execution(self, request: Request, dtype: str | None = None) -> Iterator[Execution]:
-        name = dtype or self.settings.dtype
+        # A quantile rests on residuals far too small for float32.
+        name = None if self.rows.link is Link.SIGN else dtype or self.settings.dtype
         found = getattr(self.space.xp, name) if name else self.space.x.dtype
         count = int(self.space.sizes.sum()) if request.at_rows else request.count
         with progress_bar(count * len(request.bandwidths), self.settings.progress) as advance:

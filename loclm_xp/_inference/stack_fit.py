@@ -62,10 +62,10 @@ class StackFit:
             else interpolated(self.surface, self.smoother, request)
         )
 
-    def left_out(self) -> Array:
-        """(t, rows): the fit at each row when that row has no weight."""
+    def left_out(self) -> Estimates:
+        """Return the fit at each row when that row has no weight."""
         if self.smoother.needs_gradient(self.at_rows):
-            return self.predict(self._without_own_rows).values[0, ...]
+            return self.predict(self._without_own_rows)
         return self._left_out
 
     @property
@@ -78,15 +78,17 @@ class StackFit:
 
     @cached_property
     def residuals(self) -> Array:
-        return untracked(self.y) - self.exact(self.at_rows).values[0, ...]
+        return untracked(self.y) - self.rows.mean(self.exact(self.at_rows).values[0, ...])
 
     @property
     def loo_residuals(self) -> Array:
-        return untracked(self.y) - self._left_out
+        return untracked(self.y) - self.rows.mean(self._left_out.values[0, ...])
 
     @cached_property
     def hat(self) -> Array:
-        return self.prior * self.exact(self.at_rows).leverage
+        found, link = self.exact(self.at_rows), self.rows.link
+        hat = self.prior * found.leverage
+        return hat * link.at(found.values[0, 0, :])[1] if link else hat
 
     @cached_property
     def count(self) -> Array:
@@ -122,7 +124,9 @@ class StackFit:
         return replace(self.at_rows, left_out=rows)
 
     @cached_property
-    def _left_out(self) -> Array:
+    def _left_out(self) -> Estimates:
+        if self.rows.link:
+            return self.exact(self._without_own_rows)
         xp, hat, found = self.xp, self.hat, self.exact(self.at_rows)
         # Leaving a row out divides the others' shares by 1 - hat, unless that changes the radius.
         heaviest = xp.max(untracked(self.smoother.prior), axis=1)
@@ -134,4 +138,4 @@ class StackFit:
         rows = xp.nonzero(anew)[0]
         if rows.shape[0]:
             put(values, rows, self.exact(self._without_own_rows.only(rows)).values[0, ...])
-        return values
+        return found._replace(values=values[None, ...])

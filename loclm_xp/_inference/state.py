@@ -15,6 +15,7 @@ from .noise import Noise
 from .placing import Collector, Places
 from .problems import Members, for_each_stack, stacks_of
 from .robust import is_flattened, made_robust
+from .sandwich import Sandwich
 from .scaling import ScaledRows
 from .settings import Settings
 from .smoother import Smoother
@@ -99,8 +100,8 @@ class FitState:
         return replace(self, stacks=stacks)
 
     @cached_property
-    def noise(self) -> dict[StackFit, Noise]:
-        return {fit: Noise(fit) for fit in self.stacks}
+    def noise(self) -> dict[StackFit, Noise | Sandwich]:
+        return {fit: Sandwich(fit) if fit.rows.link else Noise(fit) for fit in self.stacks}
 
     @cached_property
     def one_degree_more(self) -> Self:
@@ -116,7 +117,7 @@ class FitState:
     @property
     def shares_rows(self) -> bool:
         """Whether all responses have one smoother."""
-        return self.training.gaps is None and not self.settings.robust
+        return self.training.gaps is None and not self.settings.each_response
 
     @property
     def robustness(self) -> Array | None:
@@ -168,14 +169,14 @@ def smoothers_of(training: Training, settings: Settings) -> list[Smoother]:
 
 
 def _smoothers(training: Training, settings: Settings, alone_above: int | None) -> list[Smoother]:
-    backend, stacks = training.backend, stacks_of(training, settings.robust > 0, alone_above)
+    backend, stacks = training.backend, stacks_of(training, settings.each_response, alone_above)
     if settings.dtype == "float64" and backend.float != backend.xp.float64:
         raise UserValueError(f"{backend.device_name} has no float64. Leave dtype unset.")
     if stacks[1:]:  # one bar will count them all
         settings = replace(settings, progress=False)
 
     def smoother(index: int) -> Smoother:
-        rows = ScaledRows.of(training, stacks[index], settings.degree)
+        rows = ScaledRows.of(training, stacks[index], settings)
         return Smoother.of(rows, training.schema, settings)
 
     return for_each_stack(smoother, stacks, training, False, queries=[1] * len(stacks))
@@ -185,9 +186,9 @@ def _warn_of_constant_fits(stacks: list[StackFit]) -> None:
     flat, binary = (np.concatenate(each) for each in zip(*map(is_flattened, stacks), strict=True))
     if flat.any():
         where = f" in {flat.sum():,} of {flat.size:,} groups or responses" if flat.size > 1 else ""
-        cure = (
-            "For a y of two values, use" if binary[flat].all() else "Try"
-        ) + f" {option('robust', 0)}."
+        cure = f"Try {option('robust', 0)}."
+        if binary[flat].all():
+            cure = f"For a y of two values, use {option('family', 'binomial')} instead of robust."
         warn(
             f"The robust passes discarded all but one value of y{where}, so the fit is constant. "
             + cure

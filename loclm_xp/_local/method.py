@@ -13,6 +13,7 @@ from .._geometry.cells import Cells
 from .._geometry.kernels import inverse_square
 from .._geometry.space import of_problems
 from . import qr
+from .newton.held import HeldRows
 from .request import Estimates, Fits, LocalCoefficients, Request
 from .ridge import Scatter, penalty_rows
 from .stack import Candidates, Stack
@@ -49,7 +50,7 @@ def plain_fits(
         kept = of_problems(stack.kept, cells.problems)
         design, targets = design * kept[:, :, None], targets * kept[:, None, :]
     root = xp.sqrt(weights)
-    columns, responses, scatter = design * root, y * root, None
+    columns, responses, scatter, more = design * root, y * root, None, None
     if stack.ridge:  # as more rows, whose responses are 0
         scatter = Scatter.of_rows(stack.terms, design, weights)
         more = penalty_rows(stack.terms, offsets, scatter) * stack.ridge**0.5
@@ -93,7 +94,13 @@ def plain_fits(
         whole = LocalCoefficients(
             solution.coefficients, solution.duals[:, 0, :], origin, nearest, own, scatter
         )
-    return Fits(accepted, too_noisy | ~accepted, found, radius, whole), wider
+    fits = Fits(accepted, too_noisy | ~accepted, found, radius, whole)
+
+    # Another loss is minimised on the same neighbourhood.
+    if stack.loss:
+        held = HeldRows(stack.loss.link, design, y, weights, kernel)
+        fits = held.minimise(stack.loss, request, cells, factors.ldl, targets, more, fits)
+    return fits, wider
 
 
 def _radius(

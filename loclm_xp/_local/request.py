@@ -12,7 +12,10 @@ from .._geometry.space import of_problems
 from .ridge import Scatter
 from .terms import Terms
 
-WIDENED, FAR = 1, 2  # bits of a status. FAR: too noisy even at an infinite radius
+# Bits of a status. FAR: too noisy even at an infinite radius. UNSETTLED: no minimum was found.
+WIDENED, FAR, UNSETTLED = 1, 2, 4
+
+_OF_EACH_QUERY = ("queries", "left_out", "start_radius", "aims")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,8 @@ class Request:
     start_radius: Array | None = None  # (m,): where positive, it replaces the bandwidth's
     row_factors: Array | None = None  # (R, rows), none negative: see `Estimates.variance`
     row_values: Array | None = None  # (any, rows), none negative: see `Estimates.kernel_sums`
+    aims: Array | None = None  # (m,), with a loss: the overall mean of y, or the quantile's level
+    sandwich: bool = False  # with a loss: the variances by the residuals and by the model
     radii: bool = False
     keep: bool = False  # the fits whole, so that more can be read from them
     for_gradient: bool = False
@@ -56,7 +61,7 @@ class Request:
         fences = np.array([0, ids.shape[0]])
         if self.fences.size > 2:
             fences = to_numpy(namespace(ids).searchsorted(ids, indices(self.fences, ids)))
-        own = {name: getattr(self, name) for name in ("queries", "left_out", "start_radius")}
+        own = {name: getattr(self, name) for name in _OF_EACH_QUERY}
         own = {name: None if each is None else gather(each, ids) for name, each in own.items()}
         return replace(self, fences=fences, at_rows=False, **own)
 
@@ -95,12 +100,8 @@ class Estimates(NamedTuple):
 
     @classmethod
     def blank(cls, request: Request, y: Array) -> Self:
-        xp, targets, factors, values = (
-            namespace(y),
-            request.target_count,
-            request.row_factors,
-            request.row_values,
-        )
+        xp, targets, values = namespace(y), request.target_count, request.row_values
+        sets = 2 * request.sandwich if request.row_factors is None else request.row_factors.shape[0]
 
         def zeros(*shape: int, dtype: Any = y.dtype) -> Array:
             return xp.zeros((*shape, request.count), dtype=dtype, device=device_of(y))
@@ -110,7 +111,7 @@ class Estimates(NamedTuple):
             zeros(),
             zeros(dtype=xp.int8),
             zeros() if request.radii else None,
-            None if factors is None else zeros(factors.shape[0], targets),
+            zeros(sets, targets) if sets else None,
             None if values is None else zeros(values.shape[0]),
         )
 
@@ -132,6 +133,7 @@ class LocalCoefficients(NamedTuple):
     nearest: Array  # (C, Q): the distance that a Gaussian is relative to
     anchors: Array | None  # (2, C, Q): the distances that set the radius before any widening
     scatter: Scatter | None  # with a ridge
+    shrinkage: Array | None = None  # (4, q), with a likelihood: a `Shrinkage`
 
 
 class Fits(NamedTuple):

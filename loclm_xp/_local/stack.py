@@ -7,6 +7,7 @@ from .._backend import Array, dot
 from .._cached import cached_property
 from .._geometry.cells import Cells
 from .._geometry.space import Layout, Space
+from .links import Link
 from .terms import Products, Terms
 
 
@@ -19,16 +20,25 @@ class Candidates(NamedTuple):
     padding: Array | None  # (C, N): true where there is no row
 
 
+class Loss(NamedTuple):
+    """What is minimised instead of squares. Each problem then has one response."""
+
+    link: Link
+    unit: Array  # (B,): what a prior weight of 1 counts for, against a pseudo-count or a ridge
+    pseudo_count: float
+
+
 @dataclass(frozen=True, eq=False)
 class Stack:
     """B problems with the same columns, as many responses, and about as many rows."""
 
     space: Space
-    y: Array  # (t, B, N), standardised
+    y: Array  # (t, B, N), standardised unless it holds proportions or counts
     prior: Array  # (B, N), of order 1, and 0 for padding
     terms: Terms
     kept: Array | None  # (P, B): 1 for the terms that each problem has, unless all have all
     ridge: float = 0.0
+    loss: Loss | None = None
     _tables: dict[Layout, tuple[Array, Array]] = field(default_factory=dict, init=False)
 
     @property
@@ -42,7 +52,7 @@ class Stack:
     @cached_property
     def size_of_y(self) -> Array:
         """(2, B): over all responses, the largest y^2 and the largest weighted sum of them."""
-        xp, squares = self.space.xp, self.y**2
+        xp, squares = self.space.xp, (self.y * 0 if self.loss else self.y) ** 2
         weighted = dot(squares, self.prior)
         return xp.stack([xp.max(squares, axis=(0, 2)), xp.max(weighted, axis=0)])
 

@@ -11,6 +11,7 @@ from .._geometry.space import of_problems
 from .._local.request import Fits, LocalCoefficients, Request
 from .._local.stack import Stack
 from .engines.base import Engine, Features
+from .linked import linked_fits
 from .neighbourhoods import CenteredRows, Neighbourhoods
 from .normal_equations import QuerySums, Solved, limits_for, solve_sums
 from .shares import Spread, judge_noise, spread_of
@@ -72,15 +73,12 @@ def moment_fits(
         found = _judged(stack, request, cells, near.under(which), solved, known)
         if request.keep:
             own = xp.stack(anchors) if anchors and request.for_gradient else None
-            whole = (
-                solved.coefficients,
-                solved.duals[:, 0, :],
-                rows.origin,
-                nearest,
-                own,
-                solved.scatter,
-            )
-            found = found._replace(whole=LocalCoefficients(*whole))
+            whole = solved.coefficients, solved.duals[:, 0, :], rows.origin, nearest, own
+            found = found._replace(whole=LocalCoefficients(*whole, solved.scatter))
+        if stack.loss:
+            around = near.under(which)
+            minimum, stands = linked_fits(stack, request, cells, around, known, found.accepted)
+            found = minimum.in_place_of(found, found.accepted & stands)
         fits.append(found)
     return fits
 

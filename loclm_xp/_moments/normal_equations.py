@@ -100,21 +100,45 @@ def _joined(parts: list[Solved], request: Request) -> Solved:
     )
 
 
-def _solve(stack: Stack, request: Request, known: QuerySums, limits: _Limits) -> Solved:
+def normal_equations(
+    stack: Stack, request: Request, known: QuerySums
+) -> tuple[Array, Array, Array]:
+    """Return the targets (P, K, q), [X'WX, X'Wy] (P, P + t, q) and the terms' `abs_sums`."""
     xp, count, slots = stack.space.xp, len(stack.terms), stack.products.slots
-
     targets = request.targets(stack.terms, known.queries, known.offsets)
     system = gather(known.sums, indices(slots, known.sums), axis=0)
     system, squares = (xp.astype(a, stack.y.dtype, copy=False) for a in (system, known.abs_sums))
     if known.left_out is not None:
-        y = gather(xp.reshape(stack.y, (stack.responses, -1)), known.left_out)
-        prior = gather(xp.reshape(stack.prior, (-1,)), known.left_out)
-        system -= (targets[:, :1, :] * prior) * xp.concat([targets[:, 0, :], y])
+        prior, row = own_rows(stack, known, targets[:, 0, :])
+        system -= (targets[:, :1, :] * prior) * row
     if known.kept is not None:  # a term that a problem lacks is zero on its rows and queries
         system *= known.kept[:, None, :]
         system[:, :count, :] *= known.kept
         targets, squares = targets * known.kept[:, None, :], squares * known.kept
-    scatter = None
+    return targets, system, squares
+
+
+def own_rows(stack: Stack, known: QuerySums, terms: Array) -> tuple[Array, Array]:
+    """Return the weight (q,) of each row that is left out, and its terms and then its y."""
+    xp = stack.space.xp
+    y = gather(xp.reshape(stack.y, (stack.responses, -1)), known.left_out)
+    return gather(xp.reshape(stack.prior, (-1,)), known.left_out), xp.concat([terms, y])
+
+
+def penalty_of(stack: Stack, gram: Array, offsets: Array) -> Array | None:
+    """Return the matrix (P, P, q) that any ridge adds to X'WX."""
+    if not stack.ridge:
+        return None
+    penalty = stack.space.xp.zeros_like(gram)
+    penalise(penalty, stack.ridge, stack.terms, offsets, Scatter.of_sums(stack.terms, gram))
+    return penalty
+
+
+def _solve(stack: Stack, request: Request, known: QuerySums, limits: _Limits) -> Solved:
+    xp, count, scatter = stack.space.xp, len(stack.terms), None
+    targets, system, squares = normal_equations(stack, request, known)
+    if stack.loss:  # least squares then only finds the radius, which does not depend on y
+        system[:, count:, :] = 0.0
     if stack.ridge:
         scatter = Scatter.of_sums(stack.terms, system[:, :count, :])
         penalise(system, stack.ridge, stack.terms, known.offsets, scatter)

@@ -6,6 +6,7 @@ With b the coefficients and a = (X'WX)^-1 q held fixed, the expression
 
 equals the prediction and has the same first derivatives. So nothing is differentiated through
 the solve, and rank loss, widening and the plain way need no gradient code of their own.
+With a likelihood, the residual is y* minus the mean at b . x, and W has the curvature in it.
 """
 
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ from .._backend import (
 from .._backend.threads import map_blocks
 from .._geometry.bandwidth import per_cell
 from .._geometry.space import of_problems, push_away
+from .._local.newton import Shrinkage
 from .._local.ridge import Scatter, penalty_slopes, products, pull_back_products
 from .._moments.engines import survives_its_engine
 from .._moments.engines.base import ERROR, GAIN, HIT, PULL, WEIGHT, Pairs, Wanted, Weighting
@@ -44,6 +46,7 @@ class Gradients(NamedTuple):
     prior: Array
     metric: Array
     queries: Array
+    aims: Array | None = None
 
 
 @survives_its_engine
@@ -51,6 +54,7 @@ def gradients(trace: Trace, engine: str, upstream: Array) -> Gradients:
     """Return the gradients, given those of the predictions (t, m)."""
     plan, space, xp = trace.plan.on(engine), trace.plan.space, trace.plan.space.xp
     arrays = (space.x, plan.stack.y, plan.stack.prior, space.metric, plan.request.queries)
+    arrays += (plan.request.aims,) if plan.stack.loss else ()
     total = Gradients(*(xp.zeros(a.shape, dtype=a.dtype, device=a.device) for a in arrays))
     with full_precision(space.x):
         anchors = _anchors(trace)
@@ -66,6 +70,8 @@ def gradients(trace: Trace, engine: str, upstream: Array) -> Gradients:
                 add_at(xp.reshape(whole, (-1, space.problems * space.rows)), rows, own)
             add_at(total.metric, indices(cells.problems, rows), part.metric)
             add_at(total.queries, cells.queries[:, run], part.queries)
+            if total.aims is not None:
+                add_at(total.aims[None, :], cells.queries[:, run], part.aims)
     return total
 
 
@@ -104,10 +110,11 @@ class _Fitted(NamedTuple):
     origin: Array  # (d, C, 1)
     upstream: Array  # (t, C, Q)
     a: Array  # (P, C, Q)
-    b: Array  # (P, C, Q): the responses' coefficients, weighted by `upstream`
+    b: Array  # (P, t, C, Q)
     radius: Array
     nearest: Array
     scatter: Scatter | None  # with flat queries
+    shrinkage: Shrinkage | None
 
     @classmethod
     def of(cls, plan: Plan, block: Block, run: slice, upstream: Array) -> Self:
@@ -128,34 +135,51 @@ class _Fitted(NamedTuple):
             whole.origin,
             outer,
             own(whole.dual),
-            xp.sum(own(whole.coefficients) * outer, axis=1),
+            own(whole.coefficients),
             own(_flat(block.fits.radius)),
             own(_flat(whole.nearest)),
             whole.scatter and Scatter(*(_flat(own(part)) for part in whole.scatter)),
+            None if whole.shrinkage is None else Shrinkage(*own(whole.shrinkage)),
         )
+
+
+def _planes(fit: _Fitted) -> tuple[Array, Array, Array | None]:
+    """Return the planes whose products with a row are g, e and h, in its term w (g e + h).
+
+    g is over its terms z, and e over those and y. With a link, e is then turned into a mean, and
+    h is over z and z y.
+    """
+    xp = namespace(fit.a)
+    if fit.shrinkage is None:
+        return fit.a, xp.concat([-xp.sum(fit.b * fit.upstream, axis=1), fit.upstream]), None
+    a, (kept, added, by_total, _) = fit.a * fit.upstream, fit.shrinkage
+    linear = xp.concat([a * added, a * kept])
+    linear[0, ...] += by_total * fit.upstream[0, ...]
+    return -a, xp.concat([fit.b[:, 0, ...], xp.zeros_like(fit.upstream)]), linear
 
 
 def _block_gradients(
     plan: Plan, block: Block, run: slice, upstream: Array, anchors: Array
 ) -> Gradients:
-    space, xp, terms, cells = plan.space, plan.space.xp, plan.stack.terms, block.cells
-    fit, rows, count = (
-        _Fitted.of(plan, block, run, upstream),
-        plan.stack.candidates(cells),
-        len(terms),
-    )
+    stack, space, xp, cells = plan.stack, plan.space, plan.space.xp, block.cells
+    fit, rows = _Fitted.of(plan, block, run, upstream), stack.candidates(cells)
+    terms, count, weighted = stack.terms, len(stack.terms), xp.sum(fit.b * fit.upstream, axis=1)
     offsets, query_offsets = rows.x - fit.origin, fit.queries - fit.origin
-    by_queries = terms.pull_back(fit.b, query_offsets)
+    by_queries = terms.pull_back(weighted, query_offsets)
 
-    # Each pair has a gain a . x, an error y - b . x and a share in any penalty: three products.
-    z, residual = terms.at(offsets, rows.y), xp.concat([-fit.b, fit.upstream])
-    planes, features = [fit.a, residual], [z[:count, ...], z]
+    (gain, error, linear), both = _planes(fit), terms.at(offsets, rows.y)
+    z, y = both[:count, ...], both[count:, ...]
+    others = [] if linear is None else [(linear, xp.concat([z, z * y]))]
     if fit.scatter is not None:
-        a, b = _flat(fit.a) * -plan.stack.ridge, _flat(fit.b)
+        unit = of_problems(stack.loss.unit, cells.problems)[:, None] if stack.loss else 1.0
+        a, b = _flat(fit.a * (-stack.ridge / unit)), _flat(weighted)
         by_weight, by_offsets = penalty_slopes(terms, _flat(query_offsets), fit.scatter, a, b)
-        planes.append(xp.where(fit.counted, xp.reshape(by_weight, (-1, *fit.ids.shape)), 0.0))
-        features.append(products(terms, features[0]))
+        by_weight = xp.where(fit.counted, xp.reshape(by_weight, (-1, *fit.ids.shape)), 0.0)
+        others.append((by_weight, products(terms, z)))
         by_queries += xp.reshape(by_offsets, by_queries.shape) if terms.quadratic else 0.0
+    planes, features = [gain, error], [z, both]
+    for side, parts in zip((planes, features), zip(*others, strict=True), strict=False):
+        side.append(xp.concat(parts) if parts[1:] else parts[0])
 
     center = (
         fit.queries if cells.real.shape[1] == 1 else fit.origin
@@ -173,18 +197,23 @@ def _block_gradients(
         if plan.request.left_out is None
         else gather(plan.request.left_out, fit.ids),
         *_anchors_and_bands(plan, block, fit, anchors),
+        stack.loss and stack.loss.link,
     )
     bandwidth = plan.request.bandwidths[0].of(cells.problems)
     shares = [per_cell(each, fit.radius) for each in bandwidth.rank_weights]
-    wanted = [(ERROR, fit.a), (GAIN, residual), *((WEIGHT, plane) for plane in planes[2:])]
+    wanted = [(ERROR, gain), (GAIN, error), *((WEIGHT, plane) for plane, _ in others)]
     by_coords, by_row_coords, found = _over_pairs(plan, pairs, rows.padding, shares, wanted)
 
-    by_gain, by_terms, *by_penalty = found
-    by_prior = contract(by_terms, z)
+    by_gain, by_terms, *by_others = found
+    by_prior = contract(by_gain, z)
     by_terms[:count, ...] += by_gain
-    for by_products in by_penalty:
-        by_prior += contract(by_products, features[2])
-        by_terms[1:count, ...] += pull_back_products(terms, features[0], by_products)
+    for by_features, (_, own) in zip(by_others, others, strict=True):
+        by_prior += contract(by_features, own)
+    if linear is not None:
+        by_z, by_zy = by_others[0][:count, ...], by_others[0][count:, ...]
+        by_terms += xp.concat([by_z + by_zy * y, contract(by_zy, z)[None, ...]])
+    if fit.scatter is not None:
+        by_terms[1:count, ...] += pull_back_products(terms, z, by_others[-1])
     by_terms *= rows.prior
     by_x, metric, by_metric = (
         terms.pull_back(by_terms, offsets),
@@ -196,7 +225,10 @@ def _block_gradients(
         by_queries[column, ...] += by_coords[j, ...] * metric[j, :, None]
         by_rows = dot(by_row_coords[j, ...], row_steps[column, ...])
         by_metric.append(by_rows + dot(by_coords[j, ...], steps[column, ...]))
-    return Gradients(by_x, by_terms[count:, ...], by_prior, xp.stack(by_metric), by_queries)
+    by_aims = fit.shrinkage and fit.shrinkage.by_mean * fit.upstream
+    return Gradients(
+        by_x, by_terms[count:, ...], by_prior, xp.stack(by_metric), by_queries, by_aims
+    )
 
 
 def _anchors_and_bands(
@@ -205,7 +237,7 @@ def _anchors_and_bands(
     """Return the squared distances at which a row acts on all weights, and their rounding error."""
     space, xp = plan.space, plan.space.xp
     distances = xp.where(fit.counted, gather(anchors, fit.ids), 0.0)
-    if fit.scatter is not None and not space.kernel.compact:  # the size of the weights matters
+    if (fit.scatter or fit.shrinkage) and not space.kernel.compact:  # the weights' size matters
         distances = xp.concat([distances, fit.nearest[None, ...]])
     coords, squared = space.coords(fit.queries - fit.origin, block.cells.problems), distances**2
     eps = xp.finfo(squared.dtype).eps

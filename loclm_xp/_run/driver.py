@@ -114,5 +114,6 @@ def _record(block: Block, results: Estimates) -> None:
         found = found._replace(radius=xp.astype(xp.reshape(radius, (-1,)), results.radius.dtype))
     if block.widened or too_narrow is not None:
         far = xp.zeros_like(accepted) if too_narrow is None else accepted & too_narrow
-        found = found._replace(status=xp.astype(far, xp.int8) * FAR + block.widened * WIDENED)
+        status = xp.astype(far, xp.int8) * FAR + block.widened * WIDENED
+        found = found._replace(status=status if found.status is None else status + found.status)
     results.put(xp.reshape(block.cells.queries, (-1,)), found)

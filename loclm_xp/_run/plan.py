@@ -30,6 +30,7 @@ from .._geometry.line import line_cells
 from .._geometry.pruning import pruned_cells
 from .._geometry.space import SMALLEST_LEAF, Space
 from .._geometry.tree import spatial_order
+from .._local.links import Link
 from .._local.request import Request
 from .._local.stack import Stack
 from .._moments.engines import Job, choose_engine
@@ -66,8 +67,9 @@ class Plan:
     @classmethod
     def first(cls, stack: Stack, request: Request, engine: str, dtype: Any) -> Self:
         """Return the plan for the first pass over all the queries."""
-        space, survey = stack.space, _survey(stack.space, request)
+        space, survey = stack.space, _survey(stack, request)
         work = request.count * _candidates(space, survey) * (stack.products.left.size + 50)
+        work *= _turns(stack)
         chosen = choose_engine(engine, Job(space.x, work, survey.on_line))
         if chosen.name == "array" and float32_is_reduced(space.x):
             dtype = space.x.dtype
@@ -113,7 +115,8 @@ class Plan:
         space, count = self.space, self.request.count if ids is None else ids.shape[0]
         if (
             not is_numpy(space.x)
-            or space.rows * count * (1000 if plain else self._sums + 30) <= _ONE_THREAD
+            or space.rows * count * (1000 if plain else self._sums + 30) * _turns(self.stack)
+            <= _ONE_THREAD
         ):
             return 1
         width = self._row_width * (4 if plain else 2)
@@ -191,12 +194,13 @@ class Plan:
     def _largest_cell(self) -> int:
         space = self.space
         by_memory = max(8, 2 * block_elements(space.x) // self._sums)
-        if all(bandwidth.is_infinite for bandwidth in self.request.bandwidths):
+        each_its_own = self.stack.loss and self.request.left_out is not None
+        if not each_its_own and all(each.is_infinite for each in self.request.bandwidths):
             return by_memory  # it costs as much as one query
         if self.engine.running:
             cell = 1 << 17
         else:
-            work, most = 16 * _block_work(space), 1 << 9
+            work, most = 16 * _block_work(space) // _turns(self.stack), 1 << 9
             if on_gpu(space.x):
                 work, most = _block_work(space), 1 << (20 if self.one_origin else 14)
             cell = min(work // (self._candidates * (self._sums + 20)), most)
@@ -237,7 +241,7 @@ def bandwidths_that_share_a_pass(stack: Stack, request: Request) -> list[list[in
         return [[0]]
     alone, together = [], []
     for which, bandwidth in enumerate(request.bandwidths):
-        survey = _survey(stack.space, replace(request, bandwidths=(bandwidth,)))
+        survey = _survey(stack, replace(request, bandwidths=(bandwidth,)))
         if survey.prune or survey.on_line or not bandwidth.ranks.size:
             alone.append([which])
         else:
@@ -245,7 +249,13 @@ def bandwidths_that_share_a_pass(stack: Stack, request: Request) -> list[list[in
     return alone + ([[which for _, which in sorted(together)]] if together else [])
 
 
-def _survey(space: Space, request: Request) -> Survey:
+def _turns(stack: Stack) -> int:
+    """Return about how many times each pair is visited."""
+    return 1 if stack.loss is None else 25 if stack.loss.link is Link.SIGN else 6
+
+
+def _survey(stack: Stack, request: Request) -> Survey:
+    space = stack.space
     rows, count, columns = space.rows, request.count, len(space.distance_on)
     tiny, alone = rows * count <= _TINY, space.problems == 1
     neighbours = rows if tiny or not alone else _neighbours(space, request)
@@ -258,7 +268,8 @@ def _survey(space: Space, request: Request) -> Survey:
         alone and worth_sorting and rows >= 2048 and _with_margin(space, neighbours) < 1.3 * rows
     )
     polynomial = space.kernel.compact and not any(each.is_infinite for each in request.bandwidths)
-    return Survey(neighbours, prune, columns == 1 and polynomial and (worth_sorting or tiny))
+    running = columns == 1 and polynomial and not stack.loss and (worth_sorting or tiny)
+    return Survey(neighbours, prune, running)
 
 
 def _with_margin(space: Space, neighbours: float) -> float:

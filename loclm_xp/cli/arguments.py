@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from .._geometry.kernels import KERNELS
-from .._inference.settings import METHOD_OPTIONS
+from .._inference.settings import FAMILIES, METHOD_OPTIONS
 from .._moments.engines import NAMES as ENGINES
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
@@ -17,6 +17,7 @@ MODEL_FLAGS = (
     "response",
     "columns",
     "weights",
+    "exposure",
     "span",
     "neighbors",
     "tau",
@@ -132,6 +133,26 @@ def _add_model_flags(command: Any, several: bool) -> None:
     add("--regress-on", **columns, help="the columns in the local model (default: all)")
     add("--max-noise", type=float, help="widen past this many times a row's noise (default: 2)")
     add("--ridge", type=float, help="shrink the local slopes (default: 0)")
+    add(
+        "--family",
+        choices=tuple(FAMILIES),
+        help="binomial for two labels or proportions, poisson for counts (default: gaussian)",
+    )
+    add("--exposure", metavar="COL", help="the column that turns counts into rates")
+    add(
+        "--pseudo-count",
+        type=float,
+        metavar="C",
+        help="0 for plain maximum likelihood (default: 1)",
+    )
+    add(
+        "--quantile",
+        type=float,
+        metavar="Q",
+        nargs="+",
+        action="extend",
+        help="fit these, not the mean",
+    )
     add("--tol", type=float, help="interpolate, to this RMS error in units of sd(y)")
     add("--dtype", choices=("float64", "float32"), help="of the per-pair work (default: float64)")
 

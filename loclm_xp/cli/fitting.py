@@ -58,7 +58,9 @@ def train(
         raise UserValueError("Name the column to predict with --response.")
     with open_table(flags.train, dialect_of(flags), flags.response) as source:
         responses = source.named(flags.response)
-        weights = source.named([flags.weights]) if flags.weights else []
+        given = {name: getattr(flags, name) for name in ("weights", "exposure")}
+        given = {name: source.named([column])[0] for name, column in given.items() if column}
+        weights = [*given.values()]
         chosen = source.named(flags.columns) if flags.columns else source.data_columns()
         options |= {
             name: source.named(getattr(flags, name))
@@ -73,19 +75,20 @@ def train(
     if not table.num_rows:
         raise UserValueError(f"{flags.train} has a header but no rows.")
     kinds = dict.fromkeys(options.get("factors", []) + options.get("by", []), "factor")
-    kinds |= dict.fromkeys(responses + weights, "number")
+    kinds |= dict.fromkeys(responses, "outcome" if flags.family == "binomial" else "number")
+    kinds |= dict.fromkeys(weights, "number")
     options |= {
         name: getattr(flags, name) for name in METHOD_OPTIONS if getattr(flags, name) is not None
     }
+    if len(options.get("quantile", ())) == 1:
+        (options["quantile"],) = options["quantile"]
     y = responses if len(responses) > 1 else responses[0]
     try:
         columns = {
             name: reader.learn(column, name, kinds.get(name))
             for name, column in zip(names, table.columns, strict=True)
         }
-        return fitter(
-            pa.table(columns), y, weights=weights or None, **options, **place, progress=progress
-        )
+        return fitter(pa.table(columns), y, **given, **options, **place, progress=progress)
     except BadValue as error:
         raise BadValue(flags.train.name, error.column, error.row, error.problem) from None
 

@@ -45,11 +45,18 @@ class Reader:
         }
 
     def learn(self, column: Any, name: str, kind: str | None = None) -> pa.Array:
-        """Return a training column. `kind` is "number" if it must be so, or "factor" if any."""
+        """Return a training column. `kind` is "number" if it must be so, "factor" if it may be
+        anything, and "outcome" if it may also be two labels."""
         column = column.combine_chunks()
         if not _is_text(column.type):
             return self._without_na(column)
         text = self._trimmed(column)
+        if kind == "outcome":
+            levels = text.drop_null().unique().to_pylist()
+            kind = (
+                "number" if any(not isinstance(self._value(v), str) for v in levels) else "factor"
+            )
+            kind = "factor" if self._tried("boolean", text) else kind
         if kind == "number":
             return self._read(text, kind, name)
         # A formatted date may be all digits.

@@ -28,6 +28,7 @@ def build_surface(smoother: Smoother, bandwidth: Bandwidth, tol: float) -> Surfa
     """Return a surface for one problem that passed its check, or None if it is best left exact."""
     scaled, space = smoother.rows, smoother.space
     on_line = len(space.distance_on) == 1 and space.kernel.compact and is_numpy(space.x)
+    on_line = on_line and not scaled.link  # whose fits take no running sums
     if bandwidth.is_infinite or (on_line and smoother.settings.engine != "array"):
         return None  # the exact fit is as quick
     x = to_numpy(scaled.x[:, 0, :] * scaled.unit)
@@ -56,14 +57,24 @@ def build_surface(smoother: Smoother, bandwidth: Bandwidth, tol: float) -> Surfa
     metric = np.zeros(len(x))
     metric[list(smoother.space.distance_on)] = to_numpy(smoother.metric)[:, 0]
     metric /= to_numpy(scaled.unit)[:, 0]
-    tree = Tree(axes, x, roots, nodes, len(center), metric[axes.columns])
-    truth = exact(x[:, rows])[:-1]
+    spread = 1.0
+    if scaled.link:  # y is not in standard deviations, and those of a quantile's may be smaller
+        spread = float(to_numpy(scaled.y).std()) or 1.0
+        spread = spread if scaled.has_family else min(spread, 1.0)
+
+    def in_sds(values: np.ndarray) -> np.ndarray:
+        return (
+            np.asarray(scaled.mean(values.clip(max=300) if scaled.has_family else values)) / spread
+        )
+
+    tree = Tree(axes, x, roots, nodes, in_sds, len(center), metric[axes.columns])
+    truth = in_sds(exact(x[:, rows])[:-1])
     for attempt in range(6):
         tree.grow(_FOR_GRID * tol * 0.7**attempt)
         in_y_units = tree.values * scale + center
         surface = Surface(axes, combinations, tree.children, tree.depth, in_y_units, tree.trusted)
         values, leaves = surface.predict(x[:, rows])
-        gaps = np.where(leaves == EXACT, 0.0, (values - center) / scale - truth)
+        gaps = np.where(leaves == EXACT, 0.0, in_sds((values - center) / scale) - truth)
         # If most rows were given up, little is gained, and such rough errors hide from samples.
         if shares[leaves != EXACT].sum() < 0.5:
             return None

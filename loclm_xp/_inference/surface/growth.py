@@ -24,7 +24,7 @@ class _Probes(NamedTuple):
 
 
 class Tree:
-    """Arrays by box start with EXACT, then the roots. Values and errors are in units of sd(y)."""
+    """Arrays by box start with EXACT, then the roots. Errors are in units of sd(y)."""
 
     def __init__(
         self,
@@ -32,11 +32,13 @@ class Tree:
         x: np.ndarray,
         roots: np.ndarray,
         exact: Callable[[np.ndarray], np.ndarray],
+        in_sds: Callable[[np.ndarray], np.ndarray],
         responses: int,
         metric: np.ndarray,
     ) -> None:
-        """`exact` gives the responses' fits, then the radius. `metric` is that of the axes."""
-        self._metric, self._roots = metric[:, None], roots.max() + 1
+        """`exact` gives the responses' fits, then the radius. `in_sds` turns those fits into
+        predictions in units of sd(y). `metric` is that of the axes."""
+        self._metric, self._roots, self._in_sds = metric[:, None], roots.max() + 1, in_sds
         self._axes, self._exact, self._columns = axes, exact, axes.columns.size
         duplicates, self._share = find_duplicates(x), np.full(x.shape[1], 1 / x.shape[1])
         if duplicates is not None:  # they cost one exact fit together
@@ -123,9 +125,8 @@ class Tree:
         at_nodes, at_probes = np.hsplit(self._fits(points), [steps.shape[1] * count])
         at_nodes = at_nodes.reshape(len(at_nodes), -1, count).transpose(1, 0, 2)
         values = at_nodes[:, :-1]
-        misses = np.square(interpolate(values[..., owners], local) - at_probes[:-1]).max(
-            axis=0, initial=0
-        )
+        ours, exact = map(self._in_sds, (interpolate(values[..., owners], local), at_probes[:-1]))
+        misses = np.square(ours - exact).max(axis=0, initial=0)
         too_wide = np.zeros(side.shape, bool)
         axis, probe = np.nonzero(widths * self._metric > _WIDEST * at_probes[-1])
         too_wide[axis, owners[probe]] = True

@@ -15,7 +15,21 @@ from ..._backend import (
     namespace,
     on_gpu,
 )
-from .base import ERROR, GAIN, HIT, PULL, WEIGHT, Engine, Features, Pairs, Sums, Wanted, Weighting
+from ..._local.links import Link
+from .base import (
+    ERROR,
+    GAIN,
+    HIT,
+    PULL,
+    WEIGHT,
+    Engine,
+    Features,
+    Linking,
+    Pairs,
+    Sums,
+    Wanted,
+    Weighting,
+)
 
 
 def kth_distances(queries: Array, rows: Array, ranks: np.ndarray) -> Array:
@@ -45,11 +59,30 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
                 weights = kernel.weights(
                     squared, inv_radius_sq[which, cells, some, None], least[cells, some, None]
                 )
+                parts = [(weights, slice(None))]
                 if features.planes is not None:
-                    weights *= planes[cells, some, :] @ terms[cells, :, run]
-                weights = weights if power == 1 else xp.square(weights)
-                sums[which, cells, some, :] += weights @ tile[cells, ...]
+                    eta = planes[cells, some, :] @ terms[cells, :, run]
+                    parts = _with_planes(weights, eta, features.linking, (cells, some, run), power)
+                elif power == 2:
+                    weights *= weights
+                for own, part_of in parts:
+                    sums[which, cells, some, part_of] += own @ tile[cells, :, part_of]
     return Sums(xp.permute_dims(sums, (3, 0, 1, 2)))
+
+
+def _with_planes(
+    weights: Array, eta: Array, linking: Linking | None, tile: tuple[slice, ...], power: int
+) -> list[tuple[Array, slice]]:
+    """Return the weights of each run of features."""
+    if linking is None:
+        eta *= weights
+        return [(eta if power == 1 else eta * eta, slice(None))]
+    (cells, some, run), link = tile, linking.link
+    mean, slope = link.at(eta, linking.damping[cells, some, None])
+    first = (-mean if link is Link.SIGN else linking.observed[cells, None, run] - mean) * weights
+    if power == 2:
+        first, weights = first * first, weights * weights
+    return [(first, slice(linking.split)), (weights * slope, slice(linking.split, None))]
 
 
 def gradient_sums(pairs: Pairs, for_queries: Wanted, for_rows: Wanted) -> list[Array]:
@@ -72,9 +105,12 @@ def gradient_sums(pairs: Pairs, for_queries: Wanted, for_rows: Wanted) -> list[A
         gain, error, *rest = (
             p[cells, some, :] @ t[cells, ...] for p, t in zip(planes, terms, strict=True)
         )
+        error, steepness = pairs.link.at(error) if pairs.link else (error, None)
         pull = weight * kernel.log_slopes(squared, inv_radius_sq) * scale
         pull *= sum(rest, start=gain * error) * pairs.prior[cells, None, :]
         values = {PULL: pull, GAIN: weight * gain, ERROR: weight * error, WEIGHT: weight}
+        if steepness is not None:
+            values[GAIN] *= steepness
         for k in range(count):
             values[HIT + k] = xp.astype(
                 xp.abs(squared - anchors[k]) < anchors[count + k], pull.dtype

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..._backend import Array, gather, indices, namespace
 from ..._geometry.kernels import Kernel, inverse_square
+from ..._local.links import Link
 
 # In multiply-adds: a pair's kernel weight, and a query's turn in a pass of running sums.
 WEIGHT_COST, SWEEP_COST = 30, 7000
@@ -33,6 +34,19 @@ class Weighting(NamedTuple):
         return inv_radius_sq, least, least * slack + self.kernel.edge / inv_radius_sq
 
 
+class Linking(NamedTuple):
+    """A link that turns each pair's plane . terms into a mean and its slope.
+
+    Features before `split` are weighted by (K (observed - mean))^power, and the others by
+    K^power slope.
+    """
+
+    link: Link
+    observed: Array  # (C, N). SIGN takes 0 instead
+    damping: Array  # (C, Q), as `Link.at` takes it
+    split: int
+
+
 class Features(NamedTuple):
     """Feature f of a row is prior * terms[left[f]] * terms[right[f]]. Feature 0 is the prior."""
 
@@ -43,6 +57,7 @@ class Features(NamedTuple):
     squares: np.ndarray  # the features whose rounding error matters, none negative; 0 is the first
     # (P, C, Q): a query's kernel weights are multiplied by its plane . terms[:P], before any power.
     planes: Array | None = None
+    linking: Linking | None = None  # what to do with the planes instead
 
     def tiles(self, elements: int) -> Iterator[tuple[slice, Array]]:
         """Yield runs of rows and their features (F, C, rows), in about `elements` at a time."""
@@ -85,6 +100,7 @@ class Pairs(NamedTuple):
     left_out: Array  # (C, Q): the number of a row that has no weight, or -1
     anchors: Array  # (up to 3, C, Q): squared distances
     bands: Array  # the same shape: how near one counts as equal
+    link: Link | None = None  # it replaces e by its mean, and multiplies GAIN by its slope
 
     def per_query(self) -> Array:
         """Return (6 + 2 anchors, C, Q), for a kernel.

@@ -10,6 +10,7 @@ import numpy as np
 from ...._backend import Array
 from ..base import ERROR, GAIN, HIT, PULL, WEIGHT
 from .compiling import aligned, compiled, inline, unmanaged
+from .links import exp, linked
 from .simd import (
     absolute,
     any_less,
@@ -24,7 +25,6 @@ from .simd import (
     sum_of_lanes,
     zeros,
 )
-from .weights import exp
 
 _TILE, _GROUPS = 32, 12
 _PAIRS = _TILE * _GROUPS + 1  # one more, so that the kinds do not share cache sets
@@ -40,6 +40,7 @@ def gradient_sums(
     anchors: int,
     inner: int,
     outer: int,
+    link: int,
     query_kinds: Array,  # (F,): what weights each feature of the rows, in runs
     row_kinds: Array,  # (G,): and each of the queries
     query_sums: Array,  # (F, C, Q)
@@ -72,6 +73,7 @@ def gradient_sums(
                         anchors,
                         inner,
                         outer,
+                        link,
                         picks,
                         near,
                         products,
@@ -145,7 +147,7 @@ def _multiply(
 @unmanaged
 def _weigh(
     groups: Array, group: int, tile: Array, at: int, anchors: int, inner: int, outer: int,
-    picks: Array, count: int, products: Array, values: Array,
+    link: int, picks: Array, count: int, products: Array, values: Array,
 ) -> bool:  # fmt: skip
     """Write every kind of value. Return whether some row is an anchor."""
     one, hits, base_slot = zeros(tile) + 1.0, zeros(tile), np.uintp(group * _TILE)
@@ -164,10 +166,13 @@ def _weigh(
         limit = if_less(0.5, apart, load(groups, (group, at + 1, 0)), 0.0)
         weight = if_less(squared, limit, weight, 0.0)
         gain, error = load(products, (0, i, 0)), load(products, (1, i, 0))
+        steepness = one
+        if link:
+            error, steepness = linked(link, error, 0.0)
         slope *= load(groups, (group, at + 4, 0)) * spread(tile, (j, at))
         slope *= gain * error + load(products, (2, i, 0))
         store(values, (PULL, base_slot + j, 0), if_less(squared, limit, slope, 0.0))
-        store(values, (GAIN, base_slot + j, 0), weight * gain)
+        store(values, (GAIN, base_slot + j, 0), weight * gain * steepness)
         store(values, (ERROR, base_slot + j, 0), weight * error)
         store(values, (WEIGHT, base_slot + j, 0), weight)
     for k in range(anchors):

@@ -33,12 +33,15 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
     widest, finest = limit.max(axis=0), radius.min(axis=0) ** 2
     queries, *per_query = map(_in_whole_vectors, (queries, limit, widest, finest, scale, least))
     planes = queries[:0] if features.planes is None else _in_whole_vectors(features.planes)
+    link, observed, damping, split = features.linking or (0, None, queries[0], 0)
     out = np.empty((features.left.size, len(radius), *queries.shape[1:]), queries.dtype)
     work = queries[0].size * rows.shape[2] * (WEIGHT_COST + features.left.size)
     share_cells(
         *(sums.weighted_sums, rows.shape[1], work),
         *(queries, plain(rows), *per_query, kernel.inner, kernel.outer, power, planes),
-        *(plain(features.terms), plain(features.prior), features.left, features.right, out),
+        *(plain(features.terms), plain(features.prior), features.left, features.right),
+        *(int(link), None if observed is None else plain(observed)),
+        *(_in_whole_vectors(damping), split, out),
     )
     return Sums(out[..., :count])
 
@@ -73,6 +76,7 @@ def gradient_sums(pairs: Pairs, for_queries: Wanted, for_rows: Wanted) -> list[A
         len(pairs.anchors),
         kernel.inner,
         kernel.outer,
+        int(pairs.link or 0),
         *kinds,
         *sums,
     )

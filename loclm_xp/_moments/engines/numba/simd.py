@@ -175,6 +175,25 @@ def absolute(_: Any, a: Any) -> Any:
 
 
 @intrinsic
+def nearest_whole(_: Any, a: Any) -> Any:
+    return _operation(_call("rint"), (a,))
+
+
+@intrinsic
+def two_to_the(_: Any, a: Any) -> Any:
+    """Return 2^a for a whole a in the range of the exponent, which is written there directly."""
+    bits, (digits, bias) = a.dtype.bitwidth, (52, 1023) if a.dtype.bitwidth == 64 else (23, 127)
+
+    def emit(builder: Any, value: Any) -> Any:
+        whole = ir.VectorType(ir.IntType(bits), a.lanes)
+        in_last_bits = builder.fadd(value, value.type([2.0**digits + bias] * a.lanes))
+        moved = builder.shl(builder.bitcast(in_last_bits, whole), whole([digits] * a.lanes))
+        return builder.bitcast(moved, value.type)
+
+    return _operation(emit, (a,))
+
+
+@intrinsic
 def at_most(_: Any, a: Any, limit: Any) -> Any:
     """Return min(a, limit), and the limit for NaN."""
     return _operation(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y), (a, limit))

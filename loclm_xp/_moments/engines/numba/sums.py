@@ -8,8 +8,9 @@ import numpy as np
 
 from ...._backend import Array
 from .compiling import aligned, compiled, inline, unmanaged
+from .links import link_weights
 from .simd import lanes, load, spread, store, zeros
-from .weights import finish, near_rows, prepare_rows, weigh
+from .weights import finish, near_rows, planes_at, prepare_rows, weigh
 
 _TILE = 256  # rows
 _PANEL = 6  # features summed at once, in registers
@@ -36,14 +37,20 @@ def weighted_sums(
     prior: Array,  # (C, N)
     left: Array,
     right: Array,
+    link: int,
+    observed: Array | None,  # (C, N). With None, no link is compiled in
+    damping: Array,  # (C, Q)
+    split: int,
     sums: Array,  # (F, S, C, Q)
 ) -> None:
     features, radii, _, count = sums.shape
     dtype, width = rows.dtype, lanes(rows)
     groups = count // width
     # Weights are kept for every group only if a later chunk of features will want them.
-    kept = groups if features > _CHUNK else 1
-    weights = aligned((kept * radii, _TILE + 5, width), dtype)
+    kept = groups if features + -split % _PANEL > _CHUNK else 1
+    second = kept * radii if link else 0  # how many slots on are the weights from `split` on
+    weights = aligned((kept * radii + second, _TILE + 5, width), dtype)
+    etas = aligned((1, _TILE + 4, width), dtype)
     picks = np.empty((kept * radii, _TILE + 1), np.uintp)
     counts = np.empty(kept * radii, np.intp)
     squared, near = aligned((2, _TILE + 4, width), dtype), np.empty(_TILE + 4, np.uintp)
@@ -52,9 +59,10 @@ def weighted_sums(
         np.empty(rows.shape[0], np.uintp),
     )
     grouped = aligned((groups, rows.shape[0], width), dtype)
-    tile = np.zeros((min(_CHUNK, features + _PANEL), _STRIDE), dtype)
+    tile = np.zeros((min(_CHUNK, features + 2 * _PANEL), _STRIDE), dtype)
     totals = aligned((groups * radii, features + 1, width), dtype)
-    present, active = np.empty(terms.shape[0], np.bool_), np.empty(features + _PANEL, np.uintp)
+    present = np.empty(terms.shape[0], np.bool_)
+    active = np.empty(features + 2 * _PANEL, np.uintp)
     for cell in range(first_cell, last_cell):
         for owner in range(groups * radii):
             for feature in range(features + 1):
@@ -65,7 +73,7 @@ def weighted_sums(
         for start in range(0, rows.shape[2], _TILE):
             stop = min(start + _TILE, rows.shape[2])
             nonzero = columns[: prepare_rows(rows, cell, start, stop, coords, columns)]
-            used = _active_features(terms, cell, start, stop, left, right, present, active)
+            used = _active_features(terms, cell, start, stop, left, right, split, present, active)
             for first in range(0, used, _CHUNK):
                 chunk = active[first : min(first + _CHUNK, used + -used % _PANEL)]
                 _expand(terms, prior, cell, start, stop, left, right, chunk, tile)
@@ -83,16 +91,21 @@ def weighted_sums(
                                 load(scale, (which, cell, at)), load(least, (cell, at)),
                                 turn == 0, inner, outer, weights, picks, slot + which,
                             )  # fmt: skip
-                            if len(planes) or power == 2:
-                                finish(
-                                    planes, terms, cell, at, start, power, weights, picks,
-                                    slot + which, counts[slot + which],
+                            own, size = slot + which, counts[slot + which]
+                            if len(planes):
+                                planes_at(planes, terms, cell, at, start, picks, own, size, etas)
+                            if observed is not None:
+                                link_weights(
+                                    link, etas, load(damping, (cell, at)), observed, cell, start,
+                                    power, weights, picks, own, own + second, size,
                                 )  # fmt: skip
+                            elif len(planes) or power == 2:
+                                finish(etas, len(planes) > 0, power, weights, own, size)
                     for which in range(radii):
                         if counts[slot + which]:
                             _accumulate(
-                                weights, picks, counts[slot + which], slot + which,
-                                tile, chunk, totals, group * radii + which,
+                                weights, picks, counts[slot + which], slot + which, second,
+                                split, tile, chunk, totals, group * radii + which,
                             )  # fmt: skip
         for feature in range(features):
             for which in range(radii):
@@ -109,10 +122,11 @@ def _active_features(
     stop: int,
     left: Array,
     right: Array,
+    split: int,
     present: Array,
     active: Array,
 ) -> int:
-    """List the features that are not all zero on a tile, padded with a spare slot."""
+    """List the features that are not all zero on a tile. A spare slot pads either part."""
     for term in range(terms.shape[0]):
         present[term] = False
         for row in range(start, stop):
@@ -121,6 +135,9 @@ def _active_features(
                 break
     used = 0
     for feature in range(left.size):
+        while feature == split and used % _PANEL:
+            active[used] = left.size
+            used += 1
         active[used] = feature
         used += present[left[feature]] & present[right[feature]]
     active[used : used + _PANEL] = left.size
@@ -154,6 +171,8 @@ def _accumulate(
     picks: Array,
     count: int,
     slot: int,
+    second: int,
+    split: int,
     tile: Array,
     chunk: Array,
     totals: Array,
@@ -161,8 +180,9 @@ def _accumulate(
 ) -> None:
     for f in range(0, chunk.size, _PANEL):
         s0 = s1 = s2 = s3 = s4 = s5 = zeros(tile)
+        source = slot + second * (chunk[f] >= split)
         for i in range(count):
-            weight, row = load(weights, (slot, i, 0)), picks[slot, i]
+            weight, row = load(weights, (source, i, 0)), picks[slot, i]
             s0 += weight * spread(tile, (f, row))
             s1 += weight * spread(tile, (f + 1, row))
             s2 += weight * spread(tile, (f + 2, row))

@@ -3,12 +3,11 @@
 Only rows that have weight in some lane are listed, so that later work skips the others.
 """
 
-import math
-
 import numpy as np
 
 from ...._backend import Array
 from .compiling import inline, unmanaged
+from .links import exp
 from .simd import (
     absolute,
     any_less,
@@ -21,8 +20,6 @@ from .simd import (
     trailing_zeros,
     zeros,
 )
-
-_TAYLOR = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
 
 
 @unmanaged
@@ -156,18 +153,16 @@ def weigh(
 
 
 @unmanaged
-def finish(
-    planes: Array, terms: Array, cell: int, at: int, start: int, power: int, weights: Array,
-    picks: Array, slot: int, count: int,
+def planes_at(
+    planes: Array, terms: Array, cell: int, at: int, start: int, picks: Array, slot: int,
+    count: int, etas: Array,
 ) -> None:  # fmt: skip
-    """Multiply listed weights by any planes at their rows, four at once, and raise them."""
-    for first in range(0, count if len(planes) else 0, 4):
+    """Write the planes' values at the listed rows, four at once."""
+    for first in range(0, count, 4):
         last, offset = count - 1, np.uintp(start)
         i, j = offset + picks[slot, first], offset + picks[slot, min(first + 1, last)]
-        k, m = (
-            offset + picks[slot, min(first + 2, last)],
-            offset + picks[slot, min(first + 3, last)],
-        )
+        k = offset + picks[slot, min(first + 2, last)]
+        m = offset + picks[slot, min(first + 3, last)]
         a = b = c = d = zeros(terms)
         for term in range(len(planes)):
             plane = load(planes, (term, cell, at))
@@ -175,26 +170,16 @@ def finish(
             b += plane * spread(terms, (term, cell, j))
             c += plane * spread(terms, (term, cell, k))
             d += plane * spread(terms, (term, cell, m))
-        _scale(weights, slot, first, a)
-        _scale(weights, slot, first + 1, b)
-        _scale(weights, slot, first + 2, c)
-        _scale(weights, slot, first + 3, d)
-    for index in range(count if power == 2 else 0):
-        _scale(weights, slot, index, load(weights, (slot, index, 0)))
+        store(etas, (0, first, 0), a)
+        store(etas, (0, first + 1, 0), b)
+        store(etas, (0, first + 2, 0), c)
+        store(etas, (0, first + 3, 0), d)
 
 
-@inline
-def _scale(weights: Array, slot: int, index: int, factor: Array) -> None:
-    store(weights, (slot, index, 0), load(weights, (slot, index, 0)) * factor)
-
-
-@inline
-def exp(x: Array) -> Array:
-    """Return exp(x) for x from -28 to 0, as the 64th power of a Taylor series."""
-    x *= 1 / 64
-    result = x * _TAYLOR[0] + _TAYLOR[1]
-    for k in range(2, len(_TAYLOR)):
-        result = result * x + _TAYLOR[k]
-    for _ in range(6):
-        result *= result
-    return result
+@unmanaged
+def finish(etas: Array, use: bool, power: int, weights: Array, slot: int, count: int) -> None:
+    """Multiply listed weights by the planes' values if those are to be used, and raise them."""
+    for i in range(count):
+        weight = load(weights, (slot, i, 0))
+        weight = weight * load(etas, (0, i, 0)) if use else weight
+        store(weights, (slot, i, 0), weight * weight if power == 2 else weight)

@@ -39,7 +39,20 @@ def kth_distances(queries: Array, rows: Array, ranks: np.ndarray) -> Array:
 
 @through_torch
 def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: Features) -> Sums:
+    if features.linking is None:
+        return Sums(_sums(queries, rows, weighting, features, False))
+    runs, found = (slice(features.linking.split), slice(features.linking.split, None)), []
+    for by_slope, run in enumerate(runs):
+        some = features._replace(left=features.left[run], right=features.right[run])
+        found.append(_sums(queries, rows, weighting, some, bool(by_slope)))
+    return Sums(torch.cat(found))
+
+
+def _sums(
+    queries: Array, rows: Array, weighting: Weighting, features: Features, by_slope: bool
+) -> Array:
     left, right = _factors(queries, rows)
+    link, observed, damping, _ = features.linking or (0, None, queries[0], 0)
     count, shape = features.left.size, tiles.for_sums(features.left.size)
     padding = (0, -count % shape.features)
     features = features._replace(
@@ -54,15 +67,17 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
     for run, tile in features.tiles(block_elements(left)):
         part, tile = right[:, :, run].contiguous(), tile.permute(1, 2, 0).contiguous()
         own = terms[:, :, run].contiguous() if depth else part
+        y = part if observed is None else observed[:, run].contiguous()
         grid, sizes, options = _launch(left, part, shape, longest)
         for which in range(len(sums)):
             kernels.sums_kernel[(*grid, width // shape.features)](
                 left, part, inv_radius_sq[which], least, limit[which], tile, sums[which],
-                planes, own, *sizes, width, P=depth,
+                planes, own, y, damping.contiguous(), *sizes, width, P=depth,
+                LINK=int(link), BY_SLOPE=by_slope,
                 INNER=weighting.kernel.inner, OUTER=weighting.kernel.outer, POWER=weighting.power,
                 BF=shape.features, **options,
             )  # fmt: skip
-    return Sums(sums[..., :count].permute(3, 0, 1, 2))
+    return sums[..., :count].permute(3, 0, 1, 2)
 
 
 @through_torch
@@ -87,7 +102,7 @@ def _sums_for_one_side(
         kernels.gradient_kernel[(*grid, width // shape.features)](
             *factors, *values, features.contiguous(), sums, *sizes, width, **depths,
             ANCHORS=len(pairs.anchors), KIND=kind, QUERIES=for_queries, INNER=kernel.inner,
-            OUTER=kernel.outer, BF=shape.features, **options,
+            OUTER=kernel.outer, LINK=int(pairs.link or 0), BF=shape.features, **options,
         )  # fmt: skip
         found.append(sums[..., :count].permute(2, 0, 1))
     return found

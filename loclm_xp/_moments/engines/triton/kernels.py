@@ -59,6 +59,22 @@ def _kernel_at(
     return weights, slopes
 
 
+@triton.jit
+def _linked(eta: tl.tensor, damping: tl.tensor, LINK: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """Return the mean and its slope, as `Link.at` does."""
+    if LINK == 3:
+        inverse = 1 / tl.sqrt(1 + eta * eta)
+        mean, slope = eta * inverse, inverse * (damping + (1 - damping) * inverse * inverse)
+    else:
+        mean = tl.exp(tl.minimum(tl.maximum(eta, -80.0), 80.0))
+        slope = mean
+        if LINK == 1:
+            rest = 1 / (1 + mean)
+            mean = mean * rest
+            slope = mean * rest
+    return mean, slope
+
+
 @_kernel
 def survey_kernel(
     LEFT: tl.tensor, RIGHT: tl.tensor, LOW: tl.tensor, HIGH: tl.tensor, UPTO_LOW: tl.tensor,
@@ -105,14 +121,16 @@ def least_kernel(
 @_kernel
 def sums_kernel(
     LEFT: tl.tensor, RIGHT: tl.tensor, INV_RADIUS_SQ: tl.tensor, LEAST: tl.tensor, LIMIT: tl.tensor,
-    FEATURES: tl.tensor, SUMS: tl.tensor, PLANES: tl.tensor, TERMS: tl.tensor, count: tl.tensor,
-    size: tl.tensor, run: tl.tensor, width: tl.tensor, K: tl.constexpr, P: tl.constexpr,
+    FEATURES: tl.tensor, SUMS: tl.tensor, PLANES: tl.tensor, TERMS: tl.tensor, OBSERVED: tl.tensor,
+    DAMPING: tl.tensor, count: tl.tensor, size: tl.tensor, run: tl.tensor, width: tl.tensor,
+    K: tl.constexpr, P: tl.constexpr, LINK: tl.constexpr, BY_SLOPE: tl.constexpr,
     PRECISION: tl.constexpr, INNER: tl.constexpr,
     OUTER: tl.constexpr, POWER: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BF: tl.constexpr,
 ) -> None:  # fmt: skip
     """SUMS (C, Q, width), in float64, += weights @ FEATURES (C, N, width). Axis 2 is features.
 
-    Unless P is 0, each weight is first multiplied by PLANES (C, Q, P) @ TERMS (C, P, N).
+    Unless P is 0, each weight is first multiplied by PLANES (C, Q, P) @ TERMS (C, P, N). With a
+    LINK, that product gives a residual from OBSERVED (C, N) or else a slope, as in `base.Linking`.
     """
     cell, queries, exists = _queries(count, BM)
     inv_radius_sq, limit = (
@@ -128,9 +146,19 @@ def sums_kernel(
         squared = _products(LEFT, RIGHT, cell, queries, rows, size, K, PRECISION)
         weights, _ = _kernel_at(tl.maximum(squared - least, 0.0) * inv_radius_sq, INNER, OUTER)
         if P > 0:
-            weights *= _products(PLANES, TERMS, cell, queries, rows, size, P, PRECISION)
+            eta = _products(PLANES, TERMS, cell, queries, rows, size, P, PRECISION)
+            if LINK == 0:
+                weights *= eta
+            else:
+                mean, slope = _linked(eta, tl.load(DAMPING + queries)[:, None], LINK)
+                if LINK != 3:
+                    mean -= tl.load(OBSERVED + cell * size + rows, rows < size, 0.0)[None, :]
+                if not BY_SLOPE:
+                    weights *= -mean
         if POWER == 2:
             weights = weights * weights
+        if BY_SLOPE:
+            weights *= slope
         weights = tl.where((squared < limit) & (rows < size)[None, :], weights, 0.0)
         places = (cell * size + rows)[:, None] * width + features[None, :]
         tile = tl.load(FEATURES + places, mask=(rows < size)[:, None], other=0.0)
@@ -159,8 +187,8 @@ def gradient_kernel(
     PER_ROW: tl.tensor, FEATURES: tl.tensor, SUMS: tl.tensor, count: tl.tensor, size: tl.tensor,
     run: tl.tensor, width: tl.tensor, K: tl.constexpr, G: tl.constexpr, E: tl.constexpr,
     H: tl.constexpr, ANCHORS: tl.constexpr, KIND: tl.constexpr, QUERIES: tl.constexpr,
-    PRECISION: tl.constexpr, INNER: tl.constexpr, OUTER: tl.constexpr, BM: tl.constexpr,
-    BN: tl.constexpr, BF: tl.constexpr,
+    PRECISION: tl.constexpr, INNER: tl.constexpr, OUTER: tl.constexpr, LINK: tl.constexpr,
+    BM: tl.constexpr, BN: tl.constexpr, BF: tl.constexpr,
 ) -> None:  # fmt: skip
     """SUMS (C, count, width) += the pairs' values of one KIND @ FEATURES (C, size, width).
 
@@ -180,17 +208,23 @@ def gradient_kernel(
             u2 = tl.maximum(squared - _of(PER_QUERY, 2, EACH, own, others, QUERIES), 0.0)
             u2 *= _of(PER_QUERY, 3, EACH, own, others, QUERIES)
             values, slopes = _kernel_at(u2, INNER, OUTER)
+            if KIND == 0 or KIND == 2 or (KIND == 1 and LINK > 0):
+                error = _products(E_LEFT, E_RIGHT, cell, own, rows, size, E, PRECISION)
+                if LINK > 0:
+                    error, steepness = _linked(error, 0, LINK)
             if KIND == 0:
                 both = _products(G_LEFT, G_RIGHT, cell, own, rows, size, G, PRECISION)
-                both *= _products(E_LEFT, E_RIGHT, cell, own, rows, size, E, PRECISION)
+                both *= error
                 if H > 0:
                     both += _products(H_LEFT, H_RIGHT, cell, own, rows, size, H, PRECISION)
                 values = slopes * both * _of(PER_QUERY, 4, EACH, own, others, QUERIES)
                 values *= _of(PER_ROW, 0, 2, own, others, not QUERIES)
             elif KIND == 1:
                 values *= _products(G_LEFT, G_RIGHT, cell, own, rows, size, G, PRECISION)
+                if LINK > 0:
+                    values *= steepness
             elif KIND == 2:
-                values *= _products(E_LEFT, E_RIGHT, cell, own, rows, size, E, PRECISION)
+                values *= error
             number = _of(PER_ROW, 1, 2, own, others, not QUERIES)
             counts = number != _of(PER_QUERY, 5, EACH, own, others, QUERIES)
             counts &= squared < _of(PER_QUERY, 1, EACH, own, others, QUERIES)

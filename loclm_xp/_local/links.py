@@ -1,0 +1,42 @@
+"""The curves that turn a local polynomial into what y is compared with."""
+
+from enum import IntEnum
+
+from .._backend import Array, clamp, namespace
+
+MOST_EXPONENT = 80.0  # its exponential fits in a float32
+
+
+class Link(IntEnum):
+    """Engines know a link by its number."""
+
+    LOGIT = 1
+    LOG = 2
+    SIGN = 3  # eta / sqrt(1 + eta^2): the slope of a smoothed absolute value
+
+    def at(self, eta: Array, damping: Array = 0.0) -> tuple[Array, Array]:
+        """Return the mean and its slope. `damping` moves that of SIGN toward mean / eta."""
+        xp = namespace(eta)
+        if self is Link.SIGN:
+            inverse = 1 / xp.sqrt(1 + eta * eta)
+            return eta * inverse, inverse * (damping + (1 - damping) * inverse * inverse)
+        eta = clamp(eta, -MOST_EXPONENT, MOST_EXPONENT)
+        odds = xp.exp(eta)
+        if self is Link.LOG:
+            return odds, odds
+        rest = 1 / (1 + odds)
+        mean = odds * rest
+        return mean, mean * rest
+
+    def mean(self, eta: Array) -> Array:
+        """Return a probability or a rate, however extreme."""
+        xp = namespace(eta)
+        if self is Link.LOG:
+            return xp.exp(eta)
+        return xp.exp(-xp.logaddexp(-eta, xp.zeros_like(eta)))
+
+    def of(self, mean: Array) -> Array:
+        """Return the eta of a probability or a rate, which is finite at their limits too."""
+        xp = namespace(mean)
+        eta = xp.log(mean) - (xp.log1p(-mean) if self is Link.LOGIT else 0.0)
+        return clamp(eta, -MOST_EXPONENT, MOST_EXPONENT)

@@ -1,0 +1,81 @@
+"""Local quantiles. The check loss has a corner, which is smoothed less and less.
+
+With |r| replaced by sqrt(r^2 + h^2), the minimum moves along a path that is straight for small h.
+So each h starts from the tangent at the one before, and the last tangent is followed to h = 0.
+
+Far from a corner there is almost no curvature, and Newton's step flies off. So it is damped with a
+share of the curvature 1 / |r|, at which a step cannot overshoot: more after each one that did.
+"""
+
+from typing import NamedTuple, Self
+
+from ..._backend import Array, clamp, contract, device_of, namespace
+from .loop import Direction, Local, PairSums
+
+_FINEST = 1e-5  # the last h, in typical residuals
+_NEAR = 0.3  # a step of under this many h is near enough to the path
+_LEAST_DAMPING = 3e-4
+_SHRINK = 4.0  # h by this, and by ever more while one step is enough
+
+
+class CheckLoss(NamedTuple):
+    """An `Objective`: twice the smoothed check loss."""
+
+    shift: Array  # (P, q): (2 level - 1) X'W 1
+    h: Array  # (q,)
+    finest: Array
+    factor: Array  # by which h will shrink
+    damping: Array
+    turns: int = 500
+
+    @classmethod
+    def start(cls, local: Local, pairs: PairSums) -> tuple[Self, Array]:
+        """Return it and the first coefficients: least squares, moved toward the quantile."""
+        xp, level, b = namespace(local.gram), local.aim, local.least_squares(local.moments)
+        planes, rounding = _with_y(b), _rounding(local, b)
+        signs = pairs.plain(
+            xp.arange(b.shape[1], device=device_of(b)), planes / rounding, 0 * level
+        )[0]
+        typical = xp.abs(contract(planes, signs)) / local.total  # the mean absolute residual
+        b[0, :] += 0.5 * typical * xp.log(level / (1 - level))
+        # Outliers inflate that mean, but y comes in units of a spread that they cannot.
+        finest = _FINEST * clamp(typical, high=1.0)
+        h = xp.maximum(typical * xp.sqrt(level * (1 - level)), rounding)
+        shift = (2 * level - 1) * local.gram[0, ...]
+        return cls(shift, h, finest, xp.full_like(h, _SHRINK), xp.full_like(h, 0.03)), b
+
+    def planes(self, b: Array) -> tuple[Array, Array]:
+        return _with_y(b) / self.h, self.damping
+
+    def slopes(self, b: Array, score: Array, system: Array) -> tuple[Array, Array, list[Array]]:
+        count, system = b.shape[0], system / self.h
+        curvature = system[:, :count, :]
+        tangent = system[:, count, :] - contract(curvature, b[:, None, :])
+        score = score[:count, :]
+        return score + self.shift, curvature, [tangent - self.damping * score]
+
+    def advance(
+        self, b: Array, direction: Direction, local: Local, sound: Array
+    ) -> tuple[Self, Array, Array, Array]:
+        xp, (step, tangent) = namespace(b), namespace(b).unstack(direction.steps, axis=1)
+        size = direction.size / self.h
+        near = sound & (size < _NEAR) & (direction.at_query < 10 * _NEAR * self.h)
+        finest = xp.maximum(self.finest, _rounding(local, b))
+        done = near & (self.h <= 2 * finest)
+        h = xp.where(near, xp.maximum(self.h / self.factor, finest), self.h)
+        along = xp.where(done, 1.0, 1 - h / self.h)
+        step = xp.where(near, step + along * tangent, step / (1 + size))
+        factor = xp.where(near, 2 * self.factor, _SHRINK)
+        damping = clamp(xp.where(sound, 0.4 * self.damping, 10 * self.damping), _LEAST_DAMPING, 1.0)
+        return self._replace(h=h, factor=factor, damping=damping), step, ~near, done
+
+
+def _rounding(local: Local, b: Array) -> Array:
+    """Return an h that is still far above the rounding error of the residuals."""
+    return (1 + local.rms(b)) * namespace(b).finfo(b.dtype).eps ** (2 / 3)
+
+
+def _with_y(b: Array) -> Array:
+    """Return the planes that give minus the residuals."""
+    xp = namespace(b)
+    return xp.concat([b, -xp.ones_like(b[:1, :])])

@@ -1,0 +1,122 @@
+"""The sums of each Newton step, from an engine."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._backend import Array, contract, device_of, gather, indices, namespace, put
+from .._geometry.cells import Cells
+from .._geometry.space import of_problems
+from .._local.ldl import eliminate
+from .._local.links import Link
+from .._local.newton import Local, Minimum, minimise
+from .._local.request import Request
+from .._local.stack import Stack
+from .engines.base import Features, Linking
+from .neighbourhoods import Neighbourhoods
+from .normal_equations import QuerySums, limits_for, normal_equations, own_rows, penalty_of
+
+
+def linked_fits(
+    stack: Stack, request: Request, cells: Cells, near: Neighbourhoods, known: QuerySums,
+    wanted: Array,
+) -> tuple[Minimum, Array]:  # fmt: skip
+    """Minimise the stack's loss for the wanted queries (q,). Also return which results stand."""
+    xp, loss, count, limits = stack.space.xp, stack.loss, len(stack.terms), limits_for(near.coords)
+    assert loss is not None
+    targets, system, squares = normal_equations(stack, request, known)
+    unit = xp.broadcast_to(of_problems(loss.unit, cells.problems)[:, None], cells.real.shape)
+    unit, gram = xp.reshape(unit, (-1,)), system[:, :count, :]
+    penalty = penalty_of(stack, gram, known.offsets)
+    live = eliminate(gram * 1 if penalty is None else gram + penalty, squares * limits.pivot)
+    local = Local(
+        wanted,
+        gram,
+        system[:, count, :],
+        None if penalty is None else penalty / unit,
+        live.inverse > 0,
+        targets[:, 0, :],
+        unit,
+        gather(request.aims, xp.reshape(cells.queries, (-1,))),
+    )
+    own = None if known.left_out is None else own_rows(stack, known, local.target)
+    pairs = _EngineSums(stack, loss.link, near, own, limits.error)
+    leaders = None
+    if near.infinite and own is None and not (stack.ridge and stack.terms.quadratic):
+        size = cells.real.shape[1]
+        leaders = xp.arange(wanted.shape[0], device=device_of(wanted)) // size * size
+        local = local._replace(wanted=xp.ones_like(wanted))
+    found = minimise(loss, request, local, targets, pairs, leaders)
+
+    stands = found.estimates.status == 0
+    if loss.link is not Link.SIGN:  # what rounding in the score does, as in `normal_equations`
+        eta = found.estimates.values[0, 0, :]
+        noise = loss.link.at(loss.link.of(xp.abs(local.moments[0, :]) / local.total))[1]
+        if own is not None:
+            noise = noise + own[0] * (own[1][count, :] + loss.link.at(eta)[0]) / local.total
+        gain = contract(xp.abs(found.duals[:, 0, :]), xp.sqrt(squares))
+        error = gain * xp.sqrt(squares[0, :]) * noise * limits.eps
+        stands &= error < 10 * limits.error * (1 + xp.abs(eta))
+    return found, stands | found.diverges
+
+
+@dataclass(frozen=True)
+class _EngineSums:
+    """`PairSums` for the flat queries of a block."""
+
+    stack: Stack
+    link: Link
+    near: Neighbourhoods
+    own: tuple[Array, Array] | None  # the weight (q,), and terms and y, of a row to leave out
+    tolerance: float
+
+    def plain(self, ids: Array, planes: Array, damping: Array) -> tuple[Array, Array]:
+        products, count = self.stack.products, len(self.stack.terms)
+        each, used = np.arange(count + 1), None if self.link is Link.SIGN else products.gram
+        left, right = np.r_[0 * each, products.left[:used]], np.r_[each, products.right[:used]]
+        sums = self._sums(self.near, ids, planes, damping, left, right, each.size, 1)
+        slots = each.size + products.slots[:, : planes.shape[0]]
+        score, system = sums[: each.size, :], gather(sums, indices(slots, sums), axis=0)
+        if self.own is not None:
+            prior, row = (gather(part, ids) for part in self.own)
+            mean, slope = self.link.at(contract(planes, row[: planes.shape[0], :]), damping)
+            observed = 0.0 if self.link is Link.SIGN else row[count, :]
+            score = score - row * (prior * (observed - mean))
+            system = system - row[:count, None, :] * (row[: slots.shape[1], :] * (prior * slope))
+        return score, system
+
+    def squared(self, ids: Array, planes: Array) -> tuple[Array, Array]:
+        xp, rows, products = self.stack.space.xp, self.near.rows, self.stack.products
+        count, gram = len(self.stack.terms), products.gram
+        terms = xp.concat([rows.terms, rows.terms[:count, ...] * rows.prior])
+        left, right = np.r_[products.left[:gram] + count + 1, products.left[:gram]], products.right
+        near = replace(self.near, rows=rows._replace(terms=terms))
+        sums = self._sums(
+            near, ids, planes, 0 * planes[0, :], left, np.tile(right[:gram], 2), gram, 2
+        )
+        slots = indices(products.slots[:, :count], sums)
+        return gather(sums, slots, axis=0), gather(sums, slots + gram, axis=0)
+
+    def _sums(
+        self, near: Neighbourhoods, ids: Array, planes: Array, damping: Array, left: np.ndarray,
+        right: np.ndarray, split: int, power: int,
+    ) -> Array:  # fmt: skip
+        """Return (F, k). Few more queries than those asked for are computed."""
+        xp, shape, places = namespace(ids), near.nearest.shape, None
+        own = xp.concat([planes, damping[None, :]])
+        if ids.shape[0] < shape[0] * shape[1]:
+            slots = xp.zeros(shape[0] * shape[1], dtype=ids.dtype, device=device_of(ids))
+            put(slots, ids, 1 + xp.arange(ids.shape[0], device=device_of(ids)))
+            near, picks = near.around(xp.reshape(slots > 0, shape))
+            slots = xp.reshape(gather(slots, picks), (-1,))
+            own = gather(xp.concat([xp.zeros_like(own[:, :1]), own], axis=1), slots)
+            places = xp.nonzero(slots)[0]
+        terms, y = near.rows.terms, near.rows.terms[len(self.stack.terms), ...]
+        own = xp.reshape(xp.astype(own, y.dtype, copy=False), (-1, *near.nearest.shape))
+        linking = Linking(self.link, y, own[-1, ...], split)
+        features = Features(
+            terms, near.rows.prior, left, right, right[:1] * 0, own[:-1, ...], linking
+        )
+        sums = xp.reshape(near.sums(features, power)[0], (left.size, -1))
+        sums = xp.astype(sums, planes.dtype, copy=False)
+        return sums if places is None else gather(sums, places)
