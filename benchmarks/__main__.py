@@ -17,6 +17,7 @@ GROUPS = (
     "local",
     "many",
     "surface",
+    "likelihood",
     "autograd",
     "resources",
     "survey",

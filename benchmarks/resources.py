@@ -61,6 +61,10 @@ def run():
             "x, y = data(10**7, 1); group = numpy.arange(10**7) // 100; "
             "loclm({'x': x[:, 0], 'group': group}, y, 0.3, by='group').fitted()"
         ),
+        "calibration: 1,000,000 rows, a band at 200 points": (
+            "p, u = numpy.random.default_rng(0).random((2, 10**6)); "
+            "loclm(p, u < p**1.3, family='binomial').interval(numpy.linspace(0, 1, 200))"
+        ),
         "20,000 x 8, forward and backward": "from benchmarks.autograd import *; gradients(ours)",
     }.items():
         seconds, peak = process(SETUP + script)

@@ -12,6 +12,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from loclm_xp._geometry.kernels import KERNELS
+from loclm_xp._local.links import Link
 from loclm_xp._moments.engines import triton as engine
 from loclm_xp._moments.engines.base import (
     ERROR,
@@ -20,6 +21,7 @@ from loclm_xp._moments.engines.base import (
     PULL,
     WEIGHT,
     Features,
+    Linking,
     Pairs,
     Weighting,
 )
@@ -60,12 +62,17 @@ for dtype, columns, queries, rows, features, kernel, power in [
         Weighting(KERNELS[kernel], q[:1], q[0], power),
         Features(x, x[0], slots, slots, slots, q if power == 2 else None),
     )
+    if queries == 100:
+        linking = Linking(Link.LOGIT if columns == 8 else Link.SIGN, x[0], q[0], 9)
+        weighting = Weighting(KERNELS[kernel], q[:1], q[0], power)
+        engine.weighted_sums(q, x, weighting, Features(x, x[0], slots, slots, slots, q, linking))
     distances.survey(q[0], q[0], collect=kernel != "gaussian")
     engine._least(*distances)
     if (queries == 100 and dtype == torch.float64) or queries == 1:
         weighting = Weighting(KERNELS[kernel], q[:1], q[0], 1)
         anchors = q[[0, 0]]
         pairs = Pairs(q, x, weighting, [q] * 3, [x] * 3, x[0], x[0], q[0], anchors, anchors)
+        pairs = pairs._replace(link=Link.LOG if queries == 100 else None)
         engine.gradient_sums(
             pairs,
             [(PULL, x), (HIT, x)],

@@ -104,8 +104,9 @@ def _weights(u2, inner, outer):
 
 def sums_kernel(
     left, right, inv_radius_sq, least, limit, features, sums, planes, terms, *_, P, INNER, OUTER,
-    POWER, **__,
+    POWER, LINK, **__,
 ):  # fmt: skip
+    assert not LINK
     for some, squared in _tiles(left, right):
         u2 = (squared - least[:, some, None]).clamp(min=0) * inv_radius_sq[:, some, None]
         weights = _weights(u2, INNER, OUTER)[0] * (planes[:, some] @ terms if P else 1)

@@ -185,7 +185,8 @@ class Reference:
 
         def solved(z, y):  # by the dual program
             bounds = np.c_[level - 1, level] * w[:, None] / w.max()
-            b = -linprog(-y, A_eq=z.T, b_eq=np.zeros(z.shape[1]), bounds=bounds).eqlin.marginals
+            program = {"A_eq": z.T, "b_eq": np.zeros(z.shape[1]), "options": {"presolve": False}}
+            b = -linprog(-y, bounds=bounds, **program).eqlin.marginals
             return b, w @ np.maximum(level * (y - z @ b), (level - 1) * (y - z @ b)) / w.max()
 
         b, least = solved(z, y)

@@ -380,3 +380,37 @@ def test_extrapolated_rows_are_named_across_batches(run, monkeypatch):
     pd.DataFrame({"speed": np.where(np.arange(50) % 30 == 9, 900, 10)}).to_parquet("new.parquet")
     monkeypatch.setattr("loclm_xp.cli.parquet._BATCH_CELLS", 7)
     assert "is an extrapolation. See row 10, 40.\n" in run("predict m new.parquet")[1]
+
+
+def test_two_labels_an_exposure_and_quantiles(run):
+    pima, deaths, chicks = (CASES / f"{name}.csv" for name in ("pima", "mortality", "chicks"))
+    out = run("predict", pima, "--response", "type", "--columns", "glu", "--family", "binomial")[0]
+    expected = loclm(dataset("pima")[["glu", "type"]], "type", family="binomial").fitted()
+    assert_close(predictions(out), expected)
+
+    out = run(
+        "fit",
+        deaths,
+        *["--response", "deaths", "--family", "poisson", "--exposure", "n", "-o", "m"],
+    )[0]
+    assert "Leave-one-out deviance" in out
+    expected = loclm(dataset("mortality"), "deaths", family="poisson", exposure="n").interval()
+    assert_close(
+        pd.read_csv(io.StringIO(run("predict m --interval confidence", deaths)[0]))["upper"],
+        expected.upper,
+    )
+
+    flags = ["--response", "weight", "--columns", "Time", "--quantile", 0.1]
+    table = pd.read_csv(io.StringIO(run("predict", chicks, *flags, 0.9)[0]))
+    assert_close(
+        predictions(run("predict", chicks, *flags)[0]), table["prediction_weight_q0.1"], 1e-3
+    )
+    assert (table["prediction_weight_q0.1"] < table["prediction_weight_q0.9"]).all()
+
+
+@pytest.mark.parametrize("cells", ["TRUE FALSE", "1 0", "2 1", "yes no"])
+def test_an_outcome_however_it_is_spelled(run, cells):
+    y = np.arange(20) % 3 == 0
+    pd.DataFrame({"x": range(20), "y": np.where(y, *cells.split())}).to_csv("t.csv", index=False)
+    out = run("predict t.csv --response y --family binomial")[0]
+    assert_close(predictions(out), loclm(range(20), y, family="binomial").fitted())

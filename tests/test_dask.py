@@ -84,3 +84,11 @@ def test_a_cluster_gives_the_same_values_when_a_worker_is_killed(tmp_path):
         frame = dd.from_pandas(pd.DataFrame(queries), npartitions=6)
         assert_close(predict(fit, frame).compute().to_numpy(), fit.predict(queries))
     assert mark.exists()
+
+
+@pytest.mark.parametrize("options", [{"family": "poisson"}, {"quantile": [0.1, 0.9]}], ids=str)
+def test_families_and_quantiles(options):
+    data = dataset("cars")
+    fit = loclm(data, "dist", **options)
+    found = predict(fit, dd.from_pandas(data, npartitions=2)).compute(scheduler="synchronous")
+    assert_close(found.to_numpy(), fit.predict(data), 1e-3)

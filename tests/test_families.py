@@ -314,7 +314,7 @@ def test_the_layer_trains_as_the_head_of_a_classifier():
     torch.manual_seed(0)
     x = torch.randn(600, 6)
     y, embed, head = (
-        x[:, 0] * x[:, 1] > 0,
+        x[:, 0].abs() > 0.7,
         torch.nn.Linear(6, 2),
         LocalLinear(family="binomial", span=0.2),
     )

@@ -25,7 +25,9 @@ def check(place, seed, rows, count=4):
     reference, table = Reference(x[:rows], y, factors[:rows], **options), np.c_[x, factors]
     fit = place.fit(table[:rows], y, factors=[-1] * factors.shape[1], quantile=level, **options)
     queries, some = reference.design(x, factors), np.r_[1 : 1 + count, rows : rows + count]
-    ours = np.r_[to_numpy(fit.predict(table[some])), (y - to_numpy(fit.loo_residuals()))[some[:count]]]
+    ours = np.r_[
+        to_numpy(fit.predict(table[some])), (y - to_numpy(fit.loo_residuals()))[some[:count]]
+    ]
     cases = zip([*some, *some], ours, [None] * 2 * count + [*some], strict=False)
     expected = [reference.quantile(queries[i], level, *rest) for i, *rest in cases]
     # The spread is that of y without its outliers, unless the quantile is among them.

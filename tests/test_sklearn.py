@@ -2,6 +2,7 @@ import inspect
 import pickle
 
 import numpy as np
+import pytest
 import torch
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
@@ -10,12 +11,14 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import allow_warnings, assert_close, dataset, sample
 
 from loclm_xp import loclm
-from loclm_xp.sklearn import LocalLinearRegressor
+from loclm_xp.sklearn import LocalLinearClassifier, LocalLinearRegressor
 
 pytestmark = allow_warnings
 
 
-@parametrize_with_checks([LocalLinearRegressor(), LocalLinearRegressor(tau=3.0)])
+@parametrize_with_checks(
+    [LocalLinearRegressor(), LocalLinearRegressor(tau=3.0), LocalLinearClassifier()]
+)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
@@ -68,3 +71,36 @@ def test_score_takes_a_y_that_numpy_cannot_read():
     x, y = sample(50, 2)
     model, tracked = LocalLinearRegressor().fit(x, y), torch.tensor(y, requires_grad=True)
     assert model.score(x, tracked, tracked**2) == model.score(x, y, y**2)
+
+
+def test_the_classifier_beats_a_logistic_regression_on_a_ring():
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.metrics import log_loss
+
+    x = sample(800, 2)[0]
+    y = np.where(
+        (x**2).sum(axis=1) + np.random.default_rng(1).logistic(size=800) / 3 > 1.4, "out", "in"
+    )
+    ours, plain = (
+        m.fit(x[:500], y[:500]) for m in (LocalLinearClassifier(0.2), LogisticRegression())
+    )
+    found = ours.predict_proba(x[500:])
+    assert_close(found[:, 1], loclm(x[:500], y[:500], 0.2, family="binomial").predict(x[500:]))
+    assert log_loss(y[500:], found) < 0.6 * log_loss(y[500:], plain.predict_proba(x[500:]))
+    trials = 1 + np.arange(800) % 3
+    weighted = (
+        LocalLinearClassifier(weights=2).fit(np.c_[x, trials], y).predict_proba(np.c_[x, trials])
+    )
+    assert_close(weighted[:, 1], loclm(x, y, weights=trials, family="binomial").fitted())
+    with pytest.raises(ValueError, match=r"3 classes.*OneVsRest"):
+        ours.fit(x, np.arange(800) % 3)
+
+
+def test_an_exposure_is_a_column_and_is_scored_on_the_counts():
+    data = dataset("mortality")
+    x, y = data[["age", "n"]], data["deaths"]
+    model = LocalLinearRegressor(family="poisson", exposure="n").fit(x, y)
+    assert_close(model.predict(x), loclm(data, "deaths", family="poisson", exposure="n").fitted())
+    assert model.score(x, y) == pytest.approx(
+        1 - np.mean((model.predict(x) * x["n"] - y) ** 2) / y.var(ddof=0)
+    )

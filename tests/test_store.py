@@ -93,6 +93,25 @@ def test_a_fit_is_saved_on_one_backend_and_opened_on_another(fast_place, options
     assert_close(fit.hatvalues(), opened.hatvalues())
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"family": "binomial", "pseudo_count": 2},
+        {"family": "poisson", "exposure": "age"},
+        {"quantile": [0.9, 0.2]},
+    ],
+    ids=str,
+)
+def test_families_and_quantiles_are_saved(options, tmp_path):
+    data = dataset("pima")
+    fit = loclm(
+        data[["glu", "age"]], data["type" if "pseudo_count" in options else "npreg"], **options
+    )
+    fit.save(tmp_path / "model")
+    assert repr(load(tmp_path / "model")) == repr(fit)
+    assert_close(load(tmp_path / "model").predict(data[:9]), fit.predict(data[:9]))
+
+
 def test_a_pickle_keeps_its_backend():
     fit = loclm(dataset("iris").to_numpy(), 0, backend="torch")
     copy = pickle.loads(pickle.dumps(fit))

@@ -15,6 +15,7 @@ from .._local.stack import Stack
 from .engines.base import Features, Linking
 from .neighbourhoods import Neighbourhoods
 from .normal_equations import QuerySums, limits_for, normal_equations, own_rows, penalty_of
+from .shares import quadratic_forms
 
 
 def linked_fits(
@@ -40,13 +41,12 @@ def linked_fits(
         gather(request.aims, xp.reshape(cells.queries, (-1,))),
     )
     own = None if known.left_out is None else own_rows(stack, known, local.target)
-    pairs = _EngineSums(stack, loss.link, near, own, limits.error)
     leaders = None
     if near.infinite and own is None and not (stack.ridge and stack.terms.quadratic):
         size = cells.real.shape[1]
         leaders = xp.arange(wanted.shape[0], device=device_of(wanted)) // size * size
-        local = local._replace(wanted=xp.ones_like(wanted))
-    found = minimise(loss, request, local, targets, pairs, leaders)
+    pairs = _EngineSums(stack, loss.link, near, own, limits.error, leaders)
+    found = minimise(loss, request, local, targets, pairs)
 
     stands = found.estimates.status == 0
     if loss.link is not Link.SIGN:  # what rounding in the score does, as in `normal_equations`
@@ -57,6 +57,9 @@ def linked_fits(
         gain = contract(xp.abs(found.duals[:, 0, :]), xp.sqrt(squares))
         error = gain * xp.sqrt(squares[0, :]) * noise * limits.eps
         stands &= error < 10 * limits.error * (1 + xp.abs(eta))
+    if request.sandwich:
+        is_accurate = ~xp.any(xp.isnan(found.estimates.variance), axis=(0, 1))
+        stands &= is_accurate & (found.conditioning < limits.conditioning)
     return found, stands | found.diverges
 
 
@@ -69,6 +72,7 @@ class _EngineSums:
     near: Neighbourhoods
     own: tuple[Array, Array] | None  # the weight (q,), and terms and y, of a row to leave out
     tolerance: float
+    leaders: Array | None
 
     def plain(self, ids: Array, planes: Array, damping: Array) -> tuple[Array, Array]:
         products, count = self.stack.products, len(self.stack.terms)
@@ -85,17 +89,28 @@ class _EngineSums:
             system = system - row[:count, None, :] * (row[: slots.shape[1], :] * (prior * slope))
         return score, system
 
-    def squared(self, ids: Array, planes: Array) -> tuple[Array, Array]:
+    def squared(self, planes: Array, duals: Array) -> Array:
+        """They are NaN where too much cancels."""
         xp, rows, products = self.stack.space.xp, self.near.rows, self.stack.products
         count, gram = len(self.stack.terms), products.gram
         terms = xp.concat([rows.terms, rows.terms[:count, ...] * rows.prior])
         left, right = np.r_[products.left[:gram] + count + 1, products.left[:gram]], products.right
         near = replace(self.near, rows=rows._replace(terms=terms))
+        ids = xp.arange(planes.shape[1], device=device_of(planes))
+        ids, owners = xp.unique_inverse(ids if self.leaders is None else self.leaders)
+        planes = gather(planes, ids)
         sums = self._sums(
             near, ids, planes, 0 * planes[0, :], left, np.tile(right[:gram], 2), gram, 2
         )
-        slots = indices(products.slots[:, :count], sums)
-        return gather(sums, slots, axis=0), gather(sums, slots + gram, axis=0)
+        parts = xp.reshape(gather(sums, owners), (2, gram, -1))
+        forms = xp.stack(
+            [quadratic_forms(part, products.slots, duals) for part in xp.unstack(parts)]
+        )
+        squares = gather(xp.sum(parts, axis=0), indices(products.slots.diagonal(), parts), axis=0)
+        rounding = contract(xp.abs(duals), xp.sqrt(squares)[:, None, :]) ** 2
+        limits = limits_for(near.coords)
+        is_accurate = rounding * limits.eps <= 10 * limits.error * xp.sum(forms, axis=0)
+        return xp.where(is_accurate, forms, xp.nan)
 
     def _sums(
         self, near: Neighbourhoods, ids: Array, planes: Array, damping: Array, left: np.ndarray,

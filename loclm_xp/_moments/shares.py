@@ -114,13 +114,19 @@ def _squared_shares(
             rows.terms, rows.prior * factors[r, ...], left, right, products.slots.diagonal()
         )
         sums, abs_sums = (_flat(part[:, 0, ...], duals) for part in near.sums(features, 2))
-        form = xp.zeros_like(duals[0, ...])
-        for j in range(count):
-            column = gather(sums, indices(products.slots[j, :count], sums), axis=0)
-            form += contract(column[:, None, :], duals) * duals[j, ...]
-        found.append(xp.abs(form))
+        found.append(quadratic_forms(sums, products.slots, duals))
         rounding.append(contract(xp.abs(duals), xp.sqrt(abs_sums)[:, None, :]) ** 2)
     return xp.stack(found), xp.stack(rounding)
+
+
+def quadratic_forms(sums: Array, slots: np.ndarray, duals: Array) -> Array:
+    """Return (K, q) a' S a for duals a (P, K, q), where S[i, j] is sums[slots[i, j]]."""
+    xp, count = namespace(duals), duals.shape[0]
+    form = xp.zeros_like(duals[0, ...])
+    for j in range(count):
+        column = gather(sums, indices(slots[j, :count], sums), axis=0)
+        form += contract(column[:, None, :], duals) * duals[j, ...]
+    return xp.abs(form)
 
 
 def _flat(array: Array, like: Array) -> Array:

@@ -21,6 +21,7 @@ class Minimum(NamedTuple):
     estimates: Estimates  # on the scale of the link; its status tells which are UNSETTLED
     coefficients: Array  # (P, q)
     duals: Array  # (P, K, q), under the curvature there
+    conditioning: Array  # (q,): about how many ulps those are off by
     diverges: Array  # (q,): it is unsettled because there is no minimum to find
     shrinkage: Shrinkage | None
 
@@ -44,39 +45,37 @@ def minimise(
     local: Local,
     targets: Array,
     pairs: PairSums,
-    leaders: Array | None = None,
 ) -> Minimum:
-    """Estimate the targets (P, K, q). Each query has the coefficients of its leader, if given."""
-    xp = namespace(targets)
-    ids = xp.arange(targets.shape[2], device=device_of(targets))
+    """Estimate the targets (P, K, q)."""
+    xp, leaders = namespace(targets), pairs.leaders
     if leaders is not None:
-        local = local._replace(wanted=local.wanted & (leaders == ids))
-    start: Likelihood | CheckLoss
+        local = local._replace(
+            wanted=leaders == xp.arange(leaders.shape[0], device=device_of(leaders))
+        )
+    objective: Likelihood | CheckLoss
     if loss.link is Link.SIGN:
-        start, b = CheckLoss.start(local, pairs)
+        objective, start = CheckLoss.start(local, pairs)
     else:
         # The last step is taken unchecked, so the curvature is only as exact as that is short.
         is_read = request.for_gradient or request.sandwich
-        start, b = Likelihood.start(loss, local, pairs.tolerance ** (0.9 if is_read else 0.6))
-    found = descend(start, b, local, pairs)
+        objective, start = Likelihood.start(
+            loss, local, pairs.tolerance ** (0.9 if is_read else 0.6)
+        )
+    found = descend(objective, start, local, pairs)
     b, curvature, settled, moving = (a if leaders is None else gather(a, leaders) for a in found)
 
-    solution = solve(local.factor(xp.concat([curvature, b[:, None, :]], axis=1)), targets)
+    ldl = local.factor(xp.concat([curvature, b[:, None, :]], axis=1))
+    conditioning = contract(xp.linalg.diagonal(xp.moveaxis(curvature, 2, 0)).T, ldl.inverse)
+    solution = solve(ldl, targets)
     values, leverage = contract(targets, b[:, None, :])[:, None, :], solution.leverage[0, :]
     shrinkage, variance, diverges = None, None, xp.zeros_like(settled)
-    if isinstance(start, Likelihood):
+    if isinstance(objective, Likelihood):
         shrinkage = Shrinkage.of(loss, local, solution.duals[:, 0, :])
         leverage = leverage * shrinkage.kept
-        settled = settled & ~start.is_extreme
-        diverges = start.is_extreme | (moving & (loss.pseudo_count == 0))
+        settled = settled & ~objective.is_extreme
+        diverges = objective.is_extreme | (moving & (loss.pseudo_count == 0))
     if request.sandwich:
-        if leaders is not None:
-            ids, leaders = xp.unique_inverse(leaders)
-        forms = (
-            f if leaders is None else gather(f, leaders) for f in pairs.squared(ids, gather(b, ids))
-        )
-        halves = (contract(form[:, :, None, :], solution.duals[:, None, ...]) for form in forms)
-        variance = xp.stack([xp.abs(contract(half, solution.duals)) for half in halves])
+        variance = pairs.squared(b, solution.duals)
     status = xp.astype(~settled, xp.int8) * UNSETTLED
     estimates = Estimates(values, leverage, status, variance=variance)
-    return Minimum(estimates, b, solution.duals, diverges, shrinkage)
+    return Minimum(estimates, b, solution.duals, conditioning, diverges, shrinkage)

@@ -23,6 +23,7 @@ class HeldRows(NamedTuple):
     y: Array  # (1, q, N)
     weights: Array  # (q, N)
     kernel: Array  # (q, N)
+    leaders: None = None
 
     @property
     def tolerance(self) -> float:
@@ -66,10 +67,15 @@ class HeldRows(NamedTuple):
         terms, weights, residuals, slopes = self._at(ids, planes, damping[:, None])
         return dot(terms, weights * residuals), _outer(terms[:-1, ...] * (weights * slopes), terms)
 
-    def squared(self, ids: Array, planes: Array) -> tuple[Array, Array]:
-        terms, weights, residuals, slopes = self._at(ids, planes, 0.0)
-        z, kernel = terms[:-1, ...], gather(self.kernel, ids, axis=0)
-        return _outer(z * (weights * residuals) ** 2, z), _outer(z * (kernel * weights * slopes), z)
+    def squared(self, planes: Array, duals: Array) -> Array:
+        xp = namespace(planes)
+        _, _, residuals, slopes = self._at(
+            xp.arange(planes.shape[1], device=planes.device), planes, 0.0
+        )
+        shares = contract(duals[..., None], self.design[:, None, ...]) ** 2 * self.weights
+        return xp.stack(
+            [dot(shares, self.weights * residuals**2), dot(shares, self.kernel * slopes)]
+        )
 
     def _at(self, ids: Array, planes: Array, damping: Array) -> tuple[Array, Array, Array, Array]:
         terms = namespace(ids).concat([gather(a, ids, axis=1) for a in (self.design, self.y)])

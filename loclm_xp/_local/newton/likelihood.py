@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 from ..._backend import Array, clamp, contract, namespace
 from ..links import MOST_EXPONENT, Link
 from ..stack import Loss
-from .loop import Direction, Local
+from .loop import Direction, Local, Step
 
 
 class Shrinkage(NamedTuple):
@@ -41,11 +41,11 @@ class Likelihood(NamedTuple):
     shift: Array  # (P, q): X'W (y* - y)
     is_extreme: Array  # (q,): y* is 0 throughout, or 1, and so is the fit
     tolerance: float
-    turns: int = 100
+    turns: int
 
     @classmethod
-    def start(cls, loss: Loss, local: Local, tolerance: float) -> tuple[Self, Array]:
-        """Return it and the first coefficients: a Newton step from the best constant."""
+    def start(cls, loss: Loss, local: Local, tolerance: float) -> tuple[Self, Step]:
+        """Return it, and a Newton step from the best constant."""
         xp = namespace(local.gram)
         shift = (local.aim * local.gram[0, ...] - local.moments) * _share(loss, local)
         mean = clamp((local.moments[0, :] + shift[0, :]) / local.total, 0.0)
@@ -55,10 +55,14 @@ class Likelihood(NamedTuple):
         is_extreme, variance = xp.abs(level) == MOST_EXPONENT, loss.link.at(level)[1]
         if local.penalty is not None:
             local = local._replace(penalty=local.penalty / variance)
-        b = local.least_squares(local.moments + shift - mean * local.gram[0, ...]) / variance
-        b = xp.where(is_extreme, 0.0, b / clamp(local.rms(b), 1.0))
+        score = local.moments + shift - mean * local.gram[0, ...]
+        step = local.least_squares(score) / variance
+        length = local.rms(step)
+        step = xp.where(is_extreme | (length < tolerance), 0.0, step / clamp(length, 1.0))
+        b = step * 1
         b[0, :] += level
-        return cls(shift, is_extreme, tolerance), b
+        turns = 300 if loss.pseudo_count else 100  # without one, there may be nothing to find
+        return cls(shift, is_extreme, tolerance, turns), Step(b, step, contract(score, step))
 
     def planes(self, b: Array) -> tuple[Array, Array]:
         return b, 0 * b[0, :]
@@ -75,6 +79,6 @@ class Likelihood(NamedTuple):
         length = local.rms(step) / (1 + local.rms(b))
         # A prediction may rest on rows of so little weight that no mean over the rows shows them.
         moved = direction.at_query / (1 + namespace(b).abs(contract(local.target, b)))
-        done = (direction.size < self.tolerance) & (length + moved < self.tolerance)
+        done = sound & (direction.size < self.tolerance) & (length + moved < self.tolerance)
         # Where the curve is flat, a step can be vast. It may at most double the polynomial.
         return self, step / clamp(length, 1.0), sound, done

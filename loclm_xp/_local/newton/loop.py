@@ -51,11 +51,15 @@ class PairSums(Protocol):
     def tolerance(self) -> float:
         """The error in a result that is acceptable at their precision."""
 
+    @property
+    def leaders(self) -> Array | None:
+        """(q,): a query that has the same sums as each, if many do."""
+
     def plain(self, ids: Array, planes: Array, damping: Array) -> tuple[Array, Array]:
         """Return those of w r z+ (P + 1, k), and of w c z z+' (P, P + 1, k) or without y."""
 
-    def squared(self, ids: Array, planes: Array) -> tuple[Array, Array]:
-        """Return those of (w r)^2 z z' and of K w c z z', (P, P, k) each."""
+    def squared(self, planes: Array, duals: Array) -> Array:
+        """Return (2, K, q) those of (w r a . z)^2 and of K w c (a . z)^2, for duals a (P, K, q)."""
 
 
 class Direction(NamedTuple):
@@ -87,6 +91,12 @@ class Objective(Protocol):
         """
 
 
+class Step(NamedTuple):
+    b: Array  # (P, q): where it ends
+    step: Array  # (P, q), or 0 if there is no going back
+    promised: Array  # (q,): the fall in the loss that its slope at the start promised
+
+
 class Descent(NamedTuple):
     b: Array  # (P, q)
     curvature: Array  # (P, P, q)
@@ -94,12 +104,12 @@ class Descent(NamedTuple):
     moving: Array  # (q,): its turns ran out while its steps were far longer than rounding
 
 
-def descend(objective: Any, b: Array, local: Local, pairs: PairSums) -> Descent:
-    """Minimise an `Objective` from the coefficients b (P, q), for the queries that are wanted."""
+def descend(objective: Any, start: Step, local: Local, pairs: PairSums) -> Descent:
+    """Minimise an `Objective` for the queries that are wanted."""
+    b, step, promised = start
     xp, eps = namespace(b), float(namespace(b).finfo(b.dtype).eps)
     found = Descent(b * 1, local.gram * 1, *(xp.zeros_like(local.wanted) for _ in range(2)))
     ids = kept = xp.nonzero(local.wanted)[0]
-    step, promised = xp.zeros_like(b), xp.zeros_like(local.total)
     for turn in range(objective.turns + 1):
         if kept.shape[0] < b.shape[1]:
             objective, local = _only(objective, kept), _only(local, kept)
@@ -122,17 +132,21 @@ def descend(objective: Any, b: Array, local: Local, pairs: PairSums) -> Descent:
         size = xp.sqrt(xp.abs(contract(score, steps[:, 0, :])) / curvature[0, 0, :])
 
         # The slope along the last step judges it: the loss itself would lose too many digits.
-        slope = contract(score, step)
-        sound = (slope >= -promised / 2) & xp.isfinite(size)
+        # A little overshoot saves turns, but only with none is the loss sure to fall.
+        slope, careful = contract(score, step), turn > objective.turns // 8
+        sound = (slope >= -promised * (0.0 if careful else 0.5)) & xp.isfinite(size)
         direction = Direction(steps, size, xp.abs(solution.values[0, 0, :]))
         objective, ahead, downhill, done = objective.advance(b, direction, local, sound)
+        if careful:
+            growth = local.rms(ahead) / (2 * local.rms(step))
+            ahead = ahead / xp.where(downhill & ~done & (promised > 0), clamp(growth, 1.0), 1.0)
         share = promised / (promised - slope)
-        share = xp.where(share > 0.1, clamp(share, high=0.5), 0.1)
+        share = xp.where(share > 0.1, clamp(share, high=0.9 if careful else 0.5), 0.1)
         b = b + xp.where(sound, ahead, step * (share - 1))
         step = xp.where(sound, xp.where(downhill, ahead, 0.0), step * share)
         promised = xp.where(sound, contract(score, step), promised * share)
 
-        done = done & sound & xp.all((ldl.inverse > 0) == local.live, axis=0)
+        done = done & xp.all((ldl.inverse > 0) == local.live, axis=0)
         kept = xp.nonzero(~done)[0]
         if kept.shape[0] < ids.shape[0] or turn + 1 == objective.turns:
             for whole, part in zip(found[:3], (b, curvature, done), strict=True):

@@ -10,11 +10,12 @@ share of the curvature 1 / |r|, at which a step cannot overshoot: more after eac
 from typing import NamedTuple, Self
 
 from ..._backend import Array, clamp, contract, device_of, namespace
-from .loop import Direction, Local, PairSums
+from .loop import Direction, Local, PairSums, Step
 
 _FINEST = 1e-5  # the last h, in typical residuals
 _NEAR = 0.3  # a step of under this many h is near enough to the path
-_LEAST_DAMPING = 3e-4
+_USUAL_DAMPING = 3e-4
+_FLAT = 3e-5  # the last step, in h, times its damping
 _SHRINK = 4.0  # h by this, and by ever more while one step is enough
 
 
@@ -29,7 +30,7 @@ class CheckLoss(NamedTuple):
     turns: int = 500
 
     @classmethod
-    def start(cls, local: Local, pairs: PairSums) -> tuple[Self, Array]:
+    def start(cls, local: Local, pairs: PairSums) -> tuple[Self, Step]:
         """Return it and the first coefficients: least squares, moved toward the quantile."""
         xp, level, b = namespace(local.gram), local.aim, local.least_squares(local.moments)
         planes, rounding = _with_y(b), _rounding(local, b)
@@ -42,7 +43,8 @@ class CheckLoss(NamedTuple):
         finest = _FINEST * clamp(typical, high=1.0)
         h = xp.maximum(typical * xp.sqrt(level * (1 - level)), rounding)
         shift = (2 * level - 1) * local.gram[0, ...]
-        return cls(shift, h, finest, xp.full_like(h, _SHRINK), xp.full_like(h, 0.03)), b
+        factor, damping = xp.full_like(h, _SHRINK), xp.full_like(h, 0.03)
+        return cls(shift, h, finest, factor, damping), Step(b, 0 * b, 0 * h)
 
     def planes(self, b: Array) -> tuple[Array, Array]:
         return _with_y(b) / self.h, self.damping
@@ -60,13 +62,21 @@ class CheckLoss(NamedTuple):
         xp, (step, tangent) = namespace(b), namespace(b).unstack(direction.steps, axis=1)
         size = direction.size / self.h
         near = sound & (size < _NEAR) & (direction.at_query < 10 * _NEAR * self.h)
-        finest = xp.maximum(self.finest, _rounding(local, b))
-        done = near & (self.h <= 2 * finest)
+        rounding = _rounding(local, b)
+        finest = xp.maximum(self.finest, rounding)
+        # Damping hides how far a flat valley still falls.
+        last = self.h <= 2 * finest
+        is_noise = direction.at_query + direction.size < rounding / 100
+        near &= ~last | (direction.at_query * self.damping < _FLAT * self.h)
+        near |= last & is_noise
+        done = near & last
         h = xp.where(near, xp.maximum(self.h / self.factor, finest), self.h)
+        reach = 1 + _USUAL_DAMPING / self.damping  # in h; it grows while no step overshoots
         along = xp.where(done, 1.0, 1 - h / self.h)
-        step = xp.where(near, step + along * tangent, step / (1 + size))
+        step = xp.where(near, step + along * tangent, step / (1 + size / reach))
         factor = xp.where(near, 2 * self.factor, _SHRINK)
-        damping = clamp(xp.where(sound, 0.4 * self.damping, 10 * self.damping), _LEAST_DAMPING, 1.0)
+        damping = xp.where(sound & ~near, self.damping, clamp(self.damping, _USUAL_DAMPING))
+        damping = clamp(damping * xp.where(sound, 0.4 + 0 * h, 10.0), 1e-12, 1.0)
         return self._replace(h=h, factor=factor, damping=damping), step, ~near, done
 
 
