@@ -18,6 +18,7 @@ GROUPS = (
     "many",
     "surface",
     "likelihood",
+    "globe",
     "autograd",
     "resources",
     "survey",

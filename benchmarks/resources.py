@@ -27,6 +27,15 @@ table = duckdb.read_csv(new).to_arrow_table() if new.endswith("csv") else parque
 table = table.append_column("prediction", [load(model).predict(table)])
 duckdb.from_arrow(table).write_csv(out) if out.endswith("csv") else parquet.write_table(table, out)
 """
+DIAMONDS = """
+import io, sys, time
+from plotnine import *
+from plotnine.data import diamonds
+from loclm_xp.plotnine import smooth
+plot, start = ggplot(diamonds, aes("carat", "price")) + geom_smooth(method={}), time.perf_counter()
+plot.save(io.BytesIO(), verbose=False)
+print(f"  of the next, {{time.perf_counter() - start:.2f}} s is the drawing", file=sys.stderr)
+"""
 # Linux hands a child its parent's peak memory, so a small process stands between the two.
 MEASURE = """
 import resource, subprocess, sys
@@ -69,6 +78,9 @@ def run():
     }.items():
         seconds, peak = process(SETUP + script)
         report(name, seconds, note=peak)
+    for method in ("'lm'", "smooth"):
+        seconds, peak = process(DIAMONDS.format(method))
+        report(f"geom_smooth(method={method}) on diamonds", seconds, note=peak)
     with tempfile.TemporaryDirectory() as folder:
         process(SETUP + MAKE_FILES, folder)
         for kind in ("csv", "parquet"):

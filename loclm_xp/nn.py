@@ -9,6 +9,7 @@ import torch
 
 from ._api.loclm import prepare
 from ._backend import host_view, needs_gradient
+from ._data.training import Roles
 from ._inference import results
 from ._inference.settings import Settings, each_value
 from ._inference.state import FitState
@@ -56,7 +57,7 @@ class LocalLinear(torch.nn.Module):
         if not torch.is_tensor(tau) and any(map(torch.is_tensor, each_value(tau))):
             raise TypeError("To hold tau for each column, pass one tensor of shape (columns,).")
         options.setdefault("ridge", 1.0)
-        about_data = ("weights", "exposure", "by", "factors", "distance_on", "regress_on")
+        about_data = ("weights", "exposure", *Roles._fields)
         settings = Settings.from_options(
             **{k: v for k, v in options.items() if k not in about_data}
         )

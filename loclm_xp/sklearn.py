@@ -35,6 +35,8 @@ class _Estimator(BaseEstimator):
     degree: int = 1
     by: Any = None
     factors: Any = None
+    periodic: Any = None
+    lonlat: Any = None
     unseen: str = "error"
     scale: bool = True
     distance_on: Any = None

@@ -68,6 +68,8 @@ class Reference:
             weights = {
                 "tricube": np.where(u < 1, (1 - u**3) ** 3, 0),
                 "bisquare": np.where(u < 1, (1 - u**2) ** 2, 0),
+                "epanechnikov": np.where(u < 1, 1 - u**2, 0),
+                "triangular": np.where(u < 1, 1 - u, 0),
                 "gaussian": np.exp((u.min() ** 2 - u**2) / 2),
             }[self.kernel]
         return np.where(weights < 1e-12, 0, weights)

@@ -395,10 +395,8 @@ def test_two_labels_an_exposure_and_quantiles(run):
     )[0]
     assert "Leave-one-out deviance" in out
     expected = loclm(dataset("mortality"), "deaths", family="poisson", exposure="n").interval()
-    assert_close(
-        pd.read_csv(io.StringIO(run("predict m --interval confidence", deaths)[0]))["upper"],
-        expected.upper,
-    )
+    out = run("predict m --interval confidence", deaths)[0]
+    assert_close(pd.read_csv(io.StringIO(out))["upper"], expected.upper)
 
     flags = ["--response", "weight", "--columns", "Time", "--quantile", 0.1]
     table = pd.read_csv(io.StringIO(run("predict", chicks, *flags, 0.9)[0]))

@@ -106,7 +106,7 @@ def test_an_engine_knows_a_kernel_by_its_two_powers_alone(place):
 
 
 @pytest.mark.parametrize("shape", ["normal", "tied", "heavy", "clustered"])
-@pytest.mark.parametrize("kernel", [Kernel(3, 3), Kernel(2, 2), Kernel(2, 1)], ids=str)
+@pytest.mark.parametrize("kernel", [Kernel(3, 3), Kernel(2, 2), Kernel(1, 1)], ids=str)
 @pytest.mark.parametrize("power", [1, 2])
 def test_running_sums_are_within_the_error_that_they_report(shape, kernel, power, monkeypatch):
     engine, random = choose_engine("numba", Job(np.zeros(1), 0, True)), np.random.default_rng(1)

@@ -29,6 +29,8 @@ def problem(seed, rows):
         "kernel": str(random.choice(["tricube", "bisquare", "gaussian"])),
         "degree": int(random.choice([0, 1, 1, 1, 2] if "outlier" not in shapes else [0, 1])),
     }
+    if options["kernel"] == "bisquare":
+        options["kernel"] = ["bisquare", "triangular", "epanechnikov"][seed // 3 % 3]
     options["max_noise"] = [2, 2, np.inf, 2, 0.7][seed % 5]
     options["ridge"] = [0, 0, 0, 1, 0, 0.1, 0, 0][seed % 8]
     if random.random() < 0.3:

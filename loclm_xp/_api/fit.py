@@ -9,10 +9,12 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from .._backend import Array, choose_backend
 from .._data.schema import Queries
+from .._data.table import Source
 from .._inference import results
 from .._inference.state import FitState
 from . import store
 from .summary import Summary, describe, summarise
+from .table import as_table_of, columns_of
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -127,17 +129,40 @@ class Fit:
         more, which is for the true curve.
         """
         found = results.intervals(self._state, self._encode(newdata), level, kind, variance, debias)
-        return Interval(*map(self._shaped, found))
+        return Interval(*map(self._shaped, found.values()))
 
     @_on_its_device
     def coef(self, newdata: Any = None, se: bool = False, *, variance: str = "local") -> Any:
         """Return the local plane (queries, 1 + columns) in the data's own units.
 
         That is the intercept, then the slope for each of `columns`: NaN where the neighbourhood
-        does not determine it. With `se=True`, return it and its standard errors.
+        does not determine it. With `se=True`, return it and its standard errors. Up to degree 1,
+        `newdata` needs only the columns in the distance.
         """
-        found = results.coefficients(self._state, self._encode(newdata), bool(se), variance)
-        return tuple(map(self._shaped, found)) if se else self._shaped(found[0])
+        state, queries = self._state, None
+        if newdata is not None:
+            queries = state.training.schema.encode(newdata, state.settings.has_one_plane)
+        found = results.coefficients(state, queries, bool(se), variance)
+        return tuple(map(self._shaped, found.values())) if se else self._shaped(found["coef"])
+
+    @_on_its_device
+    def table(
+        self,
+        newdata: Any = None,
+        *,
+        interval: str | None = None,
+        level: float = 0.95,
+        coef: bool = False,
+        variance: str = "local",
+        debias: bool = False,
+    ) -> Any:
+        """Return results as a table of the data's own library, with its index.
+
+        It has `prediction` and `widened`. An `interval` of "confidence" or "prediction" adds `se`,
+        `lower` and `upper`. `coef` adds `coef_` and `se_` for each local term, and `local_r2`.
+        """
+        columns, source = columns_of(self._state, newdata, interval, level, coef, variance, debias)
+        return as_table_of(source, columns)
 
     @_on_its_device
     def summary(self) -> Summary:
@@ -149,19 +174,23 @@ class Fit:
         self,
         ax: Any = None,
         *,
+        on: Any = None,
         level: float | None = 0.95,
         response: int | str = 0,
         variance: str = "local",
         debias: bool = False,
+        **style: Any,
     ) -> Any:
         """Draw the fit with matplotlib and return the figure.
 
-        `level`, `variance` and `debias` are as in `interval`. `level=None` leaves out the band.
+        `on` names regressors whose partial effects get a panel each, or is "residuals". `level`,
+        `variance` and `debias` are as in `interval`, and `level=None` leaves out the band. Other
+        keywords, such as `color` or `cmap`, go to matplotlib.
         """
         from .plot import plot_fit
 
         band = None if level is None else {"level": level, "variance": variance, "debias": debias}
-        return plot_fit(self._state, ax, band, response)
+        return plot_fit(self._state, ax, on, band, response, style)
 
     # Moving and keeping
 
@@ -181,7 +210,7 @@ class Fit:
 
     def __reduce__(self) -> tuple[Any, ...]:
         place = (self.backend, self.device, self._state.settings.engine)
-        return from_bytes, (store.to_bytes(self._state), *place)
+        return from_bytes, (store.to_bytes(self._state), *place, self._state.training.source)
 
     def __repr__(self) -> str:
         return describe(self._state)
@@ -217,7 +246,10 @@ def load(
         return Fit(store.read(file, os.fspath(path), home, engine, progress))
 
 
-def from_bytes(data: bytes, backend: str | None, device: Any, engine: str) -> Fit:
+def from_bytes(
+    data: bytes, backend: str | None, device: Any, engine: str, source: Source | None = None
+) -> Fit:
     """Open a pickled fit."""
     home = choose_backend(backend, device)
-    return Fit(store.read(io.BytesIO(data), "The pickle", home, engine, progress=False))
+    state = store.read(io.BytesIO(data), "The pickle", home, engine, progress=False)
+    return Fit(replace(state, training=replace(state.training, source=source or Source())))

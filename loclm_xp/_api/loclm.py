@@ -45,6 +45,8 @@ def loclm(
     by: Any = None,
     robust: int = 0,
     factors: Any = None,
+    periodic: Mapping[Any, Any] | None = None,
+    lonlat: Sequence[Any] | None = None,
     unseen: str = "error",
     scale: bool = True,
     distance_on: Any = None,
@@ -77,7 +79,8 @@ def loclm(
         k-th neighbour, or a fixed length in the data's units. Give at most one. "auto" picks the
         value with the least leave-one-out error.
     kernel
-        "tricube" (the default), "bisquare" or "gaussian" (the default with `tau`).
+        "tricube" (the default), "bisquare", "epanechnikov", "triangular", or "gaussian" (the
+        default with `tau`).
     degree
         Of the local polynomial: 0, 1 or 2.
     weights
@@ -88,6 +91,10 @@ def loclm(
         The number of passes that weight down rows with large residuals.
     factors
         Columns to treat as factors whatever they hold.
+    periodic
+        Columns that go round, each with its period: `{"hour": 24}`, or a timedelta for times.
+    lonlat
+        Two columns of longitude and latitude, in degrees. Distances are then km on the globe.
     unseen
         What a level that the training data lacks gives: an "error", or "nan".
     scale
@@ -126,6 +133,7 @@ def loclm(
         distance_on=distance_on, regress_on=regress_on, tol=tol, backend=backend, device=device,
         max_noise=max_noise, ridge=ridge, dtype=dtype, engine=engine, progress=progress,
         family=family, exposure=exposure, pseudo_count=pseudo_count, quantile=quantile,
+        periodic=periodic, lonlat=lonlat,
     )  # fmt: skip
     with training.backend.active():
         if settings.is_auto:
@@ -173,6 +181,8 @@ def prepare(
     exposure: Any = None,
     by: Any = None,
     factors: Any = None,
+    periodic: Any = None,
+    lonlat: Any = None,
     distance_on: Any = None,
     regress_on: Any = None,
     backend: str | None = None,
@@ -184,7 +194,7 @@ def prepare(
     home = home_of([*given.columns, *each_value(settings.bandwidth)])
     place, roles = (
         choose_backend(backend, device, home),
-        Roles(factors, distance_on, regress_on, by, batches),
+        Roles(factors, distance_on, regress_on, by, periodic, lonlat, batches),
     )
     with place.active():
         training = read_training(given, roles, settings.degree, settings.family, place)

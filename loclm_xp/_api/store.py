@@ -15,10 +15,11 @@ import numpy as np
 from .._atomic import replacing
 from .._backend import Backend, is_array, to_numpy
 from .._data.groups import Grouping
+from .._data.numbers import is_duration
 from .._data.schema import Schema
 from .._data.training import Training
 from .._data.variables import Variable
-from .._inference.settings import METHOD_OPTIONS, Settings, is_duration, tau_by_variable
+from .._inference.settings import METHOD_OPTIONS, Settings, tau_by_variable
 from .._inference.state import FitState, Interpolation
 from .._inference.surface import Surface
 from .._messages import UserTypeError, UserValueError
@@ -60,6 +61,7 @@ def to_bytes(state: FitState) -> bytes:
         "y_shape": training.y_shape,
         "is_float32": training.is_float32,
         "successes": training.successes,
+        "exposure": training.exposure,
         "settings": {name: getattr(settings, name) for name in ("rule", *METHOD_OPTIONS)},
         "size": _saved_bandwidth(settings, schema),
         "surfaces": [each[1:] for each in state.interpolations],
@@ -141,6 +143,7 @@ def _parts(
             tuple(header["y_shape"]),
             header["is_float32"],
             tuple(header["successes"]),
+            header["exposure"],
         )
         size = header["size"]
         size = {_key(key): tau for key, tau in size} if isinstance(size, list) else size
@@ -180,7 +183,7 @@ def _upgrade_format_1(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> 
         arrays[name.replace("surface", "surface0")] = arrays.pop(name)
     if header["surfaces"]:
         arrays["surface0_trusted"] = np.ones((1, len(arrays["surface0_children"])), bool)
-    header["members"], header["successes"] = list(arrays), []
+    header |= {"members": list(arrays), "successes": [], "exposure": ""}
     header["settings"]["max_noise"] = np.inf  # so that it predicts as it did
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, to_numpy, untracked
-from .._inference.criteria import Totals, losses, name_of
+from .._inference.criteria import Totals, deviances, name_of
 from .._inference.noise import Noise
 from .._inference.results import dependent_columns
 from .._inference.sandwich import Sandwich
@@ -123,9 +123,8 @@ def _figures_of(fit: StackFit, noise: Noise | Sandwich) -> dict[str, np.ndarray]
         return Totals.of(fit, criterion).score(criterion, scale, fit.smoother.settings)
 
     def loss(residuals: Array) -> Array:
-        if not rows.link:
-            return fit.squares(residuals)
-        return fit.total(xp.where(fit.prior > 0, fit.prior * losses(fit, residuals), 0.0))
+        each = deviances(rows.link, untracked(fit.y), untracked(fit.y) - residuals)
+        return fit.total(xp.where(fit.prior > 0, fit.prior * each, 0.0))
 
     if rows.link is Link.SIGN:
         return {"loo_loss": score("loo")}
@@ -171,6 +170,9 @@ def _method(state: FitState) -> str:
         settings.kernel,
         f"degree {settings.degree}",
     ]
+    schema = state.training.schema
+    parts += [f"{schema.label(v)} of period {v.period:.6g}" for v in schema.variables if v.period]
+    parts += ["on the globe" for variable in schema.variables if variable.sphere == "lon"]
     if settings.quantile is not None:
         parts.append(f"quantile={settings.quantile}")
     if settings.family != "gaussian":

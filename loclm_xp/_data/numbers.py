@@ -1,11 +1,13 @@
 """Numeric columns. Times and integers stay exact until an origin has been taken from them."""
 
+import datetime as dt
 from dataclasses import dataclass
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
 from .._backend import Array, is_numpy, namespace
+from .._messages import UserValueError
 
 # Dates, times and durations are numbers of days, but they do not mix with other numbers.
 Unit: TypeAlias = Literal["number", "date", "time", "duration"]
@@ -60,6 +62,18 @@ class Numbers:
         if self.unit != "number":
             found = (found - rest / self.tick) / (DAY // self.tick)
         return found if self.missing is None else np.where(self.missing, np.nan, found)
+
+
+def is_duration(value: Any) -> bool:
+    return isinstance(value, dt.timedelta | np.timedelta64)
+
+
+def in_days(duration: Any, option: str) -> float:
+    if isinstance(duration, dt.timedelta):
+        return duration / dt.timedelta(1)
+    if np.datetime_data(duration.dtype)[0] in ("M", "Y"):
+        raise UserValueError(f"{option}={duration} has no fixed length. Give it in days.")
+    return float(duration / np.timedelta64(1, "D"))
 
 
 def _difference(integers: np.ndarray, origin: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What was learned about the regressors, and how it turns any rows into a design."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from .._backend import (
     Array,
     Backend,
+    backend_of,
     gather,
     host_view,
     indices,
@@ -19,6 +20,7 @@ from .._backend import (
     to_numpy,
 )
 from .._messages import BadValue, UserTypeError, UserValueError, counted, listing
+from .angles import wrapped
 from .columns import Column
 from .groups import Grouping
 from .labels import MISSING, Labels, recode
@@ -52,6 +54,7 @@ class Queries(NamedTuple):
     gaps: dict[int, np.ndarray]  # where a variable has no value, for each factor and any others
     groups: np.ndarray | None
     table: Table  # as given, with only the schema's inputs
+    absent: tuple[int, ...] = ()  # variables that were not given, whose values mean nothing
 
 
 @dataclass(frozen=True)
@@ -109,11 +112,15 @@ class Schema:
             done = at - count
         return xp.concat([*parts, numbers[done:, :]])
 
-    def encode(self, newdata: Any) -> Queries:
-        """Read the inputs from new rows."""
+    def encode(self, newdata: Any, places_do: bool = False) -> Queries:
+        """Read the inputs from new rows. If `places_do`, only those in the distance are needed."""
         if self._is_one_labelled_row(newdata):
             newdata = newdata.to_dict()
-        table = self._as_rows(as_table(newdata, "newdata"))
+        table = as_table(newdata, "newdata")
+        return self._places(table) if places_do else self._read(table)
+
+    def _read(self, table: Table) -> Queries:
+        table = self._as_rows(table)
         table = table.only(self.match(table))
         numeric = [at for at, variable in enumerate(self.variables) if not variable.levels]
 
@@ -137,11 +144,38 @@ class Schema:
                 for at in numeric
             }
         for places, block in blocks.items():
-            found = missing_values(block, [table.keys[at] for at in places], "newdata")
+            keys = [table.keys[at] for at in places]
+            found = missing_values(block, keys, "newdata")
             gaps |= {} if found is None else dict(zip(places, found, strict=True))
+            if any(self.variables[at].is_round for at in places):
+                variables = [self.variables[at] for at in places]
+                blocks[places] = wrapped(backend_of(block).move(block), variables, keys, "newdata")
         values = Values([*blocks.values()], codes)
         by = map(labels, range(len(self.variables), len(table.columns)))
         return Queries(values, gaps, self.grouping.of_rows(list(by), table.rows), table)
+
+    def _places(self, table: Table) -> Queries:
+        kept = [at for at, v in enumerate(self.variables) if v.in_distance or v.is_round]
+        near = replace(self, variables=tuple(self.variables[at] for at in kept))
+        if self.named and table.names is not None:
+            is_whole = all(variable.key in table.names for variable in self.variables)
+        else:
+            is_whole = len(near._as_rows(table).columns) != len(near.inputs)
+        if is_whole or len(kept) in (0, len(self.variables)):
+            return self._read(table)
+        found, numbers = near._read(table), []
+        given = (
+            block[j : j + 1, :] for block in found.values.numbers for j in range(block.shape[0])
+        )
+        codes, zeros = {}, np.zeros((1, found.table.rows))
+        for at, variable in enumerate(self.variables):
+            if not variable.levels:
+                numbers.append(next(given) if at in kept else zeros)
+            else:
+                codes[at] = found.values.codes[kept.index(at)] if at in kept else zeros[0]
+        gaps = {kept[at]: marked for at, marked in found.gaps.items()}
+        absent = tuple(at for at in range(len(self.variables)) if at not in kept)
+        return Queries(Values(numbers, codes), gaps, found.groups, found.table, absent)
 
     def _is_one_labelled_row(self, newdata: Any) -> bool:
         """Return whether this is a row of a pandas table, which is a Series of its columns."""

@@ -3,9 +3,9 @@
 import sys
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,13 @@ from .._backend import Array, is_array, namespace, select
 from .._messages import UserTypeError, UserValueError, listing
 from .columns import Column, read_column
 from .labels import Labels, as_labels
+
+
+class Source(NamedTuple):
+    """What a table of results takes from the caller's."""
+
+    library: str = "pandas"
+    labels: Any = None  # pandas' index
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,7 @@ class Table:
     is_vector: bool = False  # it was given with one dimension
     matrix: Array | None = None  # (columns, rows): all of it, if it is an array of floats
     index: Any = None  # pandas' labels of the rows
+    library: str = "pandas"  # that it came in, if it was a table
 
     @cached_property
     def keys(self) -> list[Hashable]:
@@ -40,7 +48,7 @@ class Table:
         """Return some columns, under the keys that they have here."""
         keys, columns = ([each[at] for at in positions] for each in (self.keys, self.columns))
         matrix = None if self.matrix is None else select(self.matrix, tuple(positions))
-        return Table(self.source, keys, columns, self.rows, matrix=matrix)
+        return Table(self.source, keys, columns, self.rows, False, matrix, self.index, self.library)
 
     def position(self, key: Hashable, option: str) -> int:
         """Return where the column is that an option names."""
@@ -87,9 +95,11 @@ def as_table(data: Any, source: str) -> Table:
     frame = as_frame(data, source)
     if hasattr(frame, "columns"):
         columns = [frame.get_column(name) for name in frame.columns]
-        return Table(source, list(frame.columns), columns, len(frame))
+        return Table(
+            source, list(frame.columns), columns, len(frame), library=str(frame.implementation)
+        )
     if hasattr(frame, "to_native"):
-        return _from_series(frame, source)
+        return replace(_from_series(frame, source), library=str(frame.implementation))
     return _from_array(as_array(data, source), source)
 
 

@@ -1,7 +1,7 @@
 """From the arguments of `loclm` to the rows that are fitted."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple, Self
@@ -23,6 +23,7 @@ from .._backend import (
 )
 from .._backend.rounding import constant_columns
 from .._messages import BadValue, UserTypeError, UserValueError, counted, listing, option, warn
+from .angles import check_pair, shaped, shapes_of, wrapped
 from .columns import Column
 from .families import as_rates, check_counts, read_proportions
 from .groups import Grouping
@@ -31,7 +32,7 @@ from .limits import check_size
 from .numbers import Numbers
 from .outcomes import Outcome
 from .schema import Schema, Values, missing_values
-from .table import Table, as_table, shared_index
+from .table import Source, Table, as_table, shared_index
 from .text import check_text
 from .variables import Variable
 
@@ -50,6 +51,8 @@ class Training:
     y_shape: tuple[int, ...]  # of one row's responses, as they were given
     is_float32: bool  # results should be, too
     successes: tuple[Label | None, ...] = ()  # of binomial responses: the label that counts as 1
+    exposure: str = ""  # its name, if y is a rate
+    source: Source = field(default_factory=Source)
 
     @cached_property
     def backend(self) -> Backend:
@@ -83,6 +86,8 @@ class Roles(NamedTuple):
     distance_on: Any = None
     regress_on: Any = None
     by: Any = None
+    periodic: Any = None
+    lonlat: Any = None
     batches: int = 1  # the rows are this many problems of one size, one after another
 
 
@@ -91,6 +96,7 @@ class Given(NamedTuple):
 
     x: Table
     outcomes: list[Outcome]  # y, then any weights and exposure
+    source: Source
 
     @classmethod
     def find(cls, x: Any, y: Any, weights: Any, exposure: Any) -> Self:
@@ -102,8 +108,8 @@ class Given(NamedTuple):
         outcomes = [Outcome.find(y, "y", table)]
         for name, value in {"weights": weights, "exposure": exposure}.items():
             outcomes += [] if value is None else [Outcome.find(value, name, table)]
-        shared_index([table, *(outcome.table for outcome in outcomes)])
-        return cls(table, outcomes)
+        index = shared_index([table, *(outcome.table for outcome in outcomes)])
+        return cls(table, outcomes, Source(table.library, index))
 
     @property
     def columns(self) -> list[Any]:
@@ -123,7 +129,7 @@ def _not_a_table(text: str) -> str:
 def read_training(
     given: Given, roles: Roles, degree: int, family: str, backend: Backend
 ) -> Training:
-    table, outcomes = given
+    table, outcomes, source = given
     by, regressors = _by_and_regressors(given, roles)
     factors = [] if roles.factors is None else table.positions(roles.factors, "factors")
     missing = np.zeros(table.rows, bool)
@@ -133,6 +139,8 @@ def read_training(
         {j for j, at in enumerate(regressors) if at in factors},
     )
     found, x = _read(inputs, regressors, declared, backend, missing)
+    if roles.periodic is not None or roles.lonlat is not None:
+        found, x = _made_round(found, x, table, roles)
     grouping, groups = _groups(table, by, roles.batches, missing)
     if missing.all():
         raise UserValueError("Every row has a missing value in x, y or weights, so none is left.")
@@ -146,6 +154,7 @@ def read_training(
     varying, constant, values = _learn(found, x, kept)
     empty = [each.variable for each in found if each.is_empty]
     variables = _assign_roles(varying, table, roles, regressors)
+    check_pair(variables)
     schema = Schema(
         variables, (*constant, *empty), grouping, table.names is not None, len(table.columns)
     )
@@ -170,6 +179,12 @@ def read_training(
         outcomes[0].shape,
         all(map(_is_float32, raw + outcomes[0].table.columns)),
         successes,
+        "".join(
+            str((o.table.names or ["exposure"])[0])
+            for o in outcomes
+            if o.table.source == "exposure"
+        ),
+        source,
     )
 
 
@@ -277,6 +292,25 @@ def _read(
     return found, select(numbers, tuple(used))
 
 
+def _made_round(
+    regressors: list[_Regressor], x: Array, table: Table, roles: Roles
+) -> tuple[list[_Regressor], Array]:
+    shapes = shapes_of(table, roles.periodic, roles.lonlat)
+    usable = {each.variable.position for each in regressors if not each.is_empty}
+    if others := [table.keys[position] for position in shapes.keys() - usable]:
+        raise UserValueError(
+            f"periodic or lonlat names {listing(others)}, which is not a regressor with values."
+        )
+    regressors = [
+        each._replace(variable=shaped(each.variable, shapes[each.variable.position]))
+        if each.variable.position in shapes
+        else each
+        for each in regressors
+    ]
+    numeric = [each.variable for each in regressors if each.labels is None and not each.is_empty]
+    return regressors, wrapped(x, numeric, [variable.key for variable in numeric], "x")
+
+
 def _levels(column: Labels, codes: np.ndarray) -> tuple[tuple[Any, ...], np.ndarray]:
     """Return the labels that some codes use, and the codes as positions among those."""
     used = np.bincount(codes + 1, minlength=len(column.labels) + 1)[1:] > 0
@@ -291,6 +325,9 @@ def _learn(
     """Return the variables that vary, the constant ones, and the values of the former."""
     numbers, codes = _only(numbers, kept), {}
     flat = constant_columns(host_view(numbers))
+    on_sphere = [bool(r.variable.sphere) for r in regressors if r.labels is None and not r.is_empty]
+    if any(on_sphere):  # a latitude matters even if it is constant
+        flat[on_sphere] = flat[on_sphere].all()
     varying: list[Variable] = []
     constant: list[Variable] = []
     verdicts = iter(flat)

@@ -20,11 +20,17 @@ class Variable:
     in_model: bool = True
     origin: int = 0  # what the design counts from, so that floats lose nothing; in ns for times
     zone: str | None = None  # of times: its name, "" if they had none, or None if not known
+    period: float = 0.0  # of a circle; in days for times
+    sphere: Literal["", "lon", "lat"] = ""
+
+    @property
+    def is_round(self) -> bool:
+        return bool(self.period or self.sphere)
 
     @property
     def offset(self) -> float:
-        """What to add to the design for the column's own numbers, or for days since 1970."""
-        return self.origin / (1 if self.kind == "number" else DAY)
+        """What to add to the design for the column's own numbers, days since 1970, or phases."""
+        return 0 if self.period else self.origin / (1 if self.kind == "number" else DAY)
 
     @property
     def width(self) -> int:

@@ -7,14 +7,14 @@ from .._backend import Array, clamp, namespace
 from .._cached import cached_property
 
 SMALLEST_WEIGHT = 1e-12
+APEX = 1e-16  # the u^2 within which the triangular kernel has no slope
 
 
 @dataclass(frozen=True)
 class Kernel:
     """(1 - u^inner)^outer up to u = 1, or the Gaussian where both are 0.
 
-    Engines know a kernel by these two numbers alone. They take an inner power of 2 or 3, and an
-    outer one of up to 3.
+    Engines know a kernel by these two numbers alone. Each is at most 3.
     """
 
     inner: int
@@ -39,9 +39,10 @@ class Kernel:
         """Return the weights at squared distances, given `inverse_square` of the radius.
 
         The Gaussian is relative to its value at the `least` squared distance, so never all zero.
+        For a compact kernel that is 0, or the rounding error of a squared distance.
         """
         xp = namespace(squared)
-        u2 = (squared if self.compact else squared - least) * inv_radius_sq
+        u2 = (squared if self.compact and self.inner > 1 else squared - least) * inv_radius_sq
         inside = xp.astype(u2 <= self.edge, u2.dtype)
         u2 = clamp(u2, 0.0, self.edge)
         # From here on the work is in place, which keeps a tile in cache.
@@ -51,7 +52,7 @@ class Kernel:
             return inside
         if self.inner == 3:
             u2 *= xp.sqrt(u2)
-        base = 1 - u2
+        base = 1 - (xp.sqrt(u2) if self.inner == 1 else u2)
         for _ in range(self.outer):
             inside *= base
         return inside
@@ -61,11 +62,20 @@ class Kernel:
         if not self.compact:
             return -0.5
         u2 = clamp(squared * inv_radius_sq, 0.0, self.edge)
-        u = namespace(u2).sqrt(u2) if self.inner == 3 else 1.0
+        xp = namespace(u2)
+        u = 1.0 if self.inner == 2 else xp.sqrt(u2)  # to the power inner - 2
+        if self.inner == 1:
+            u = xp.where(u2 > APEX, 1 / u, 0.0)
         return self.inner * self.outer / 2 * u / (u * u2 - 1)
 
 
-KERNELS = {"tricube": Kernel(3, 3), "bisquare": Kernel(2, 2), "gaussian": Kernel(0, 0)}
+KERNELS = {
+    "tricube": Kernel(3, 3),
+    "bisquare": Kernel(2, 2),
+    "epanechnikov": Kernel(2, 1),
+    "triangular": Kernel(1, 1),
+    "gaussian": Kernel(0, 0),
+}
 
 
 def inverse_square(radius: Array) -> Array:

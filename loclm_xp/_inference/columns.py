@@ -1,6 +1,6 @@
 """The columns that each problem of a stack would have in a call of its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise, starmap
 from typing import Self
 
@@ -9,6 +9,7 @@ import numpy as np
 from .._backend import Array, host_view, indices, namespace, to_numpy
 from .._data.schema import Schema
 from .._data.variables import Variable
+from .._geometry.rounds import EARTH, Round
 from .._geometry.space import of_problems
 
 _NO_COLUMN = Variable(None, 0, "number", in_distance=False, in_model=False)
@@ -19,7 +20,7 @@ class OwnColumns:
     """A problem has no constant column, and no dummy for its first level or for one that it lacks.
 
     The stack has as many columns for each variable as any of its problems needs. Those that a
-    problem does not need are zero.
+    problem does not need are zero. Last comes an extra column for each circle or sphere.
     """
 
     owners: list[Variable]  # of the stack's columns
@@ -27,6 +28,7 @@ class OwnColumns:
     present: np.ndarray  # (columns, B)
     varies: np.ndarray  # (variables, B)
     seen: dict[int, np.ndarray]  # (B, levels) for each factor, by its place among the variables
+    rounds: tuple[Round, ...] = ()
 
     @classmethod
     def find(cls, schema: Schema, x: Array, low: np.ndarray, high: np.ndarray) -> Self:
@@ -38,7 +40,10 @@ class OwnColumns:
                 first = xp.min(xp.sum(host_view(x)[run, ...], axis=0), axis=1) == 0
                 seen[index] = np.c_[to_numpy(first), high[run].T > 0]
                 needed[run] = (seen[index] & (seen[index].cumsum(axis=1) > 1)).T[1:]
-        if runs and needed.all():
+        sphere = [j for j, owner in enumerate(schema.owners) if owner.sphere]
+        if sphere:
+            needed[sphere] = needed[sphere].any(axis=0)
+        if runs and needed.all() and not any(v.is_round for v in schema.variables):
             return cls(schema.owners, None, needed, np.ones((len(runs), x.shape[1]), bool), seen)
         owners, parts = [], []
         for variable, run in zip(schema.variables, runs, strict=True):
@@ -47,7 +52,25 @@ class OwnColumns:
             owners += [variable] * len(order)
         source = np.concatenate(parts) if owners else np.full((1, x.shape[1]), -1)
         varies = np.array([needed[run].any(axis=0) for run in runs]).reshape(-1, x.shape[1])
-        return cls(owners or [_NO_COLUMN], source, source >= 0, varies, seen)
+        rounds: list[Round] = []
+        for j, owner in enumerate(list(owners)):
+            if owner.period or owner.sphere == "lon":
+                lat = [
+                    k for k, other in enumerate(owners) if owner.sphere and other.sphere == "lat"
+                ]
+                rounds.append((j, *lat, len(owners)))
+                owners.append(replace(owner, in_model=False))
+                source = np.concatenate([source, source[j : j + 1]])
+        return cls(owners or [_NO_COLUMN], source, source >= 0, varies, seen, tuple(rounds))
+
+    @property
+    def radii(self) -> list[float]:
+        return [self.owners[own[0]].period / (2 * np.pi) or EARTH for own in self.rounds]
+
+    @property
+    def count(self) -> int:
+        """The columns but for the extra ones."""
+        return len(self.owners) - len(self.rounds)
 
     def from_design(self, design: Array, problems: np.ndarray | None = None) -> Array:
         """Return the stack's columns from a design (d, B, N), or (d, q) in the problems (q,)."""
@@ -61,7 +84,7 @@ class OwnColumns:
         if self.source is None:
             return values
         slots = np.full((columns + 1, self.source.shape[1]), -1)
-        np.put_along_axis(slots, self.source, np.arange(len(self.source))[:, None], axis=0)
+        np.put_along_axis(slots, self.source[: self.count], np.arange(self.count)[:, None], axis=0)
         return _rows_or(np.nan, values, of_problems(slots[:-1], problems)[:, None, :])
 
 

@@ -26,7 +26,7 @@ class Totals(NamedTuple):
     def of(cls, fit: StackFit, criterion: str) -> Self:
         """Return totals (t, B), with y standardised."""
         xp, left_out = fit.xp, criterion == "loo"
-        loss = losses(fit, fit.loo_residuals if left_out else fit.residuals)
+        loss = _losses(fit, fit.loo_residuals if left_out else fit.residuals)
         # Not the robustness weights, with which a fit could discount its own misses.
         weights = xp.reshape(untracked(fit.rows.weights), (-1,))
         counted = xp.astype(weights > 0, weights.dtype)
@@ -54,7 +54,7 @@ class Totals(NamedTuple):
         return np.where(spare > 1e-6, score, np.inf)
 
 
-def losses(fit: StackFit, residuals: Array) -> Array:
+def _losses(fit: StackFit, residuals: Array) -> Array:
     """Return what each residual (t, rows) costs at a weight of 1."""
     xp, link, problems = fit.xp, fit.rows.link, fit.at_rows.problems
     if link is None:
@@ -63,17 +63,18 @@ def losses(fit: StackFit, residuals: Array) -> Array:
         level = fit.smoother.aims(fit.at_rows)
         return xp.maximum(level * residuals, (level - 1) * residuals)
     y = untracked(fit.y)
-    deviance = _divergence(y, y - residuals)
-    if link is Link.LOGIT:
-        deviance = deviance + _divergence(1 - y, 1 - y + residuals)
-    return 2 * deviance * of_problems(fit.rows.weight_unit, problems)
+    return deviances(link, y, y - residuals) * of_problems(fit.rows.weight_unit, problems)
+
+
+def deviances(link: Link | None, y: Array, mean: Array) -> Array:
+    if link is None:
+        return (y - mean) ** 2
+    return 2 * (_divergence(y, mean) + (_divergence(1 - y, 1 - mean) if link is Link.LOGIT else 0))
 
 
 def _divergence(y: Array, mean: Array) -> Array:
-    xp = namespace(y)
-    return y * xp.log(xp.where(y > 0, y / xp.maximum(mean, clamp(_SUREST * y, 1e-37)), 1.0)) + (
-        mean - y
-    )
+    xp, least = namespace(y), clamp(_SUREST * y, 1e-37)
+    return y * xp.log(xp.where(y > 0, y / xp.maximum(mean, least), 1.0)) + mean - y
 
 
 def name_of(criterion: str, settings: Settings) -> str:

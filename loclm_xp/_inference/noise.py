@@ -51,7 +51,7 @@ class Noise:
         """Return the variance of each target or, with `new_row`, of its gap to one."""
         freedom = of_problems(self.freedom, request.problems)
         found = None if self._linear is self.fit else self.fit.exact(request)
-        request = replace(request, start_radius=_radius_if_widened(found))
+        request = replace(request, start_radius=radius_if_widened(found))
         with full_precision(freedom):
             own, variance, effective = (self._local if local else self._constant)(request, new_row)
             variance = self.fit.xp.where(self.fit.xp.isnan(freedom), self.fit.xp.nan, variance)
@@ -129,7 +129,7 @@ class Noise:
     @cached_property
     def _at_rows(self) -> Answer:
         fit, linear = self.fit, self._linear
-        start = None if linear is fit else _radius_if_widened(fit.exact(fit.at_rows))
+        start = None if linear is fit else radius_if_widened(fit.exact(fit.at_rows))
         request = replace(linear.at_rows, row_factors=self._ones, keep=True, start_radius=start)
         (linear.known,) = linear.smoother.estimate(request)
         return linear.known
@@ -161,7 +161,7 @@ class Noise:
         return clamp(linear.total(linear.prior * slopes) / linear.total(linear.prior), _LEAST_SLOPE)
 
 
-def _radius_if_widened(found: Estimates | None) -> Array | None:
+def radius_if_widened(found: Estimates | None) -> Array | None:
     if found is None:
         return None
     xp, widened = namespace(found.radius), (found.status & WIDENED) > 0

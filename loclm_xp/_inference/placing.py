@@ -2,7 +2,6 @@
 
 import math
 import threading
-from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -37,31 +36,30 @@ class Collector:
     def __init__(self, responses: int, positions: int, fill: float = np.nan) -> None:
         """With one response, the values are those that all the responses share."""
         self._shape, self._fill, self._lock = (responses, positions), fill, threading.Lock()
-        self._flat: list[Array] = []  # with one more place at the end, which takes the padding
-        self._whole: Sequence[Array] = ()
+        self._flat: dict[str, Array] = {}  # with one more place at the end, which takes the padding
+        self._whole: dict[str, Array] = {}
 
-    def add(self, parts: Sequence[Array], places: Places) -> None:
+    def add(self, parts: dict[str, Array], places: Places) -> None:
         """Take a stack's values (..., t, q) for each table."""
-        xp, (responses, count), (own, slots) = namespace(parts[0]), self._shape, places
-        if slots is None and parts[0].shape[-2] == responses:
+        first, (responses, count), (own, slots) = next(iter(parts.values())), self._shape, places
+        if slots is None and first.shape[-2] == responses:
             self._whole = parts
             return
         with self._lock:
-            self._flat = self._flat or [self._blank(part) for part in parts]
+            self._flat = self._flat or {name: self._blank(part) for name, part in parts.items()}
         slots = np.arange(count) if slots is None else slots
         slots = np.where(
             slots == _NOWHERE, responses * count, own * count + slots if responses > 1 else slots
         )
-        for flat, part in zip(self._flat, parts, strict=True):
-            put(
-                flat, indices(slots.ravel(), flat), xp.reshape(part, (*flat.shape[:-1], slots.size))
-            )
+        for name, flat in self._flat.items():
+            part = namespace(flat).reshape(parts[name], (*flat.shape[:-1], slots.size))
+            put(flat, indices(slots.ravel(), flat), part)
 
-    def tables(self) -> Sequence[Array]:
-        return self._whole or [
-            namespace(flat).reshape(flat[..., :-1], (*flat.shape[:-1], *self._shape))
-            for flat in self._flat
-        ]
+    def tables(self) -> dict[str, Array]:
+        return self._whole or {
+            name: namespace(flat).reshape(flat[..., :-1], (*flat.shape[:-1], *self._shape))
+            for name, flat in self._flat.items()
+        }
 
     def _blank(self, part: Array) -> Array:
         shape = (*part.shape[:-2], math.prod(self._shape) + 1)

@@ -1,7 +1,7 @@
 """A fit's results in the data's own units, as (..., responses, the caller's rows)."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -12,44 +12,43 @@ from .._backend import (
     gather,
     indices,
     namespace,
-    needs_gradient,
     to_numpy,
+    untracked,
 )
 from .._data.schema import Queries
 from .._geometry.space import of_problems
-from .._local.request import FAR, UNSETTLED, Estimates, Request
-from .._messages import CountedWarning, UserValueError, option, warn
+from .._local.request import WIDENED, Estimates, Request
+from .._messages import UserValueError, option, warn
+from .criteria import deviances
+from .noise import radius_if_widened
 from .placing import Collector, Places
-from .problems import for_each_stack, stacks_of
-from .routing import routes
+from .problems import stacks_of
+from .reading import Reader, Results, at_rows, read_at
 from .scaling import standardised_design
-from .settings import Settings
 from .stack_fit import StackFit
 from .state import FitState
 from .student import t_quantile
 
-_DOUBTS = (
-    "of new data lay far outside the training rows. Such a prediction is an extrapolation.",
-    "of new data broke a dependency among the training columns, so the fit there is arbitrary.",
-)
-
-# From a request to its estimates, and to the arrays (..., t, q) that are wanted of them.
-Reader = Callable[[StackFit, Request], tuple[Estimates, Sequence[Array]]]
-
 
 def predictions(state: FitState, queries: Queries | None, left_out: bool = False) -> Array:
     """With `left_out`, each training row is predicted as if it had no weight."""
+    found = read_at(state, queries, partial(_predict, left_out=left_out))
+    return _uncrossed(found["prediction"], state)
 
-    def read(fit: StackFit, request: Request) -> tuple[Estimates, list[Array]]:
-        found = fit.left_out() if left_out else fit.predict(request)
-        return found, [fit.rows.in_y_units(found.values[0, ...], request.problems)]
 
-    values, levels = _at(state, queries, read)[0], state.settings.quantile
+def _predict(fit: StackFit, request: Request, left_out: bool = False) -> tuple[Estimates, Results]:
+    found = fit.left_out() if left_out else fit.predict(request)
+    return found, {"prediction": fit.rows.in_y_units(found.values[0, ...], request.problems)}
+
+
+def _uncrossed(values: Array, state: FitState) -> Array:
+    """Sort any list of quantiles at each row."""
+    levels = state.settings.quantile
     if not isinstance(levels, list):
         return values
     xp, shape = namespace(values), (values.shape[0] // len(levels), len(levels), values.shape[1])
-    ordered = xp.sort(xp.reshape(values, shape), axis=1)  # so that the curves never cross
     ranks = indices(np.argsort(np.argsort(levels)), values)
+    ordered = xp.sort(xp.reshape(values, shape), axis=1)
     return xp.reshape(gather(ordered, ranks, axis=1), values.shape)
 
 
@@ -65,10 +64,10 @@ def hat_values(state: FitState) -> Array:
     _refuse_quantiles(state, "hat values", "Use loo_residuals() to judge them")
     responses = 1 if state.shares_rows else None
 
-    def read(fit: StackFit) -> list[Array]:
-        return [fit.xp.stack([fit.hat] * (responses or fit.y.shape[0]))]
+    def read(fit: StackFit) -> Results:
+        return {"hat": fit.xp.stack([fit.hat] * (responses or fit.y.shape[0]))}
 
-    return _at_rows(state, read, 0.0, responses)[0]
+    return at_rows(state, read, 0.0, responses)["hat"]
 
 
 def intervals(
@@ -78,45 +77,67 @@ def intervals(
     kind: str = "confidence",
     variance: str = "local",
     debias: bool = False,
-) -> Sequence[Array]:
-    """Return the fit, its standard error, and the lower and upper bounds."""
-    if kind not in ("confidence", "prediction"):
-        raise UserValueError(f"kind must be 'confidence' or 'prediction', not {kind!r}.")
-    if not 0 < level < 1:
-        raise UserValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    if debias and state.settings.degree == 2:
-        raise UserValueError("debias needs a fit of one degree more, so of degree 0 or 1, not 2.")
-    _refuse_quantiles(state, "intervals", "Two, such as 0.05 and 0.95, bound a new observation")
-    if kind == "prediction" and state.settings.link:
-        raise UserValueError(
-            f"{option('family', state.settings.family)} has intervals for its mean only: a new "
-            "observation depends on its trials or exposure. Use the kind 'confidence'."
-        )
-    local, state = _is_local(variance), state.one_degree_more if debias else state
-    noise, starved = state.noise, {}
+) -> Results:
+    """Return the prediction, its standard error, and the lower and upper bounds."""
+    band = _Band.of(state, level, kind, variance, debias)
+    found = read_at(band.state, queries, band.read)
+    band.warn_if_starved()
+    return found
 
-    def read(fit: StackFit, request: Request) -> tuple[Estimates, list[Array]]:
-        found, squares, freedom = noise[fit].errors(request, local, new_row=kind == "prediction")
-        rows, eta, starved[fit] = fit.rows, found.values[0, ...], noise[fit].is_starved
-        se = fit.xp.sqrt(squares[0, ...])
-        margin = se * beside(t_quantile(to_numpy(freedom), (1 + level) / 2), se)
-        with full_precision(se):
-            center, *bounds = (
-                rows.in_y_units(each, request.problems)
-                for each in (eta, eta - margin, eta + margin)
+
+@dataclass(frozen=True)
+class _Band:
+    state: FitState
+    level: float
+    local: bool
+    new_row: bool
+    _starved: dict[StackFit, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, state: FitState, level: float, kind: str, variance: str, debias: bool) -> "_Band":
+        if kind not in ("confidence", "prediction"):
+            raise UserValueError(f"kind must be 'confidence' or 'prediction', not {kind!r}.")
+        if not 0 < level < 1:
+            raise UserValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        if debias and state.settings.degree == 2:
+            raise UserValueError(
+                "debias needs a fit of one degree more, so of degree 0 or 1, not 2."
             )
-        slope = rows.link.at(eta)[1] if rows.link else of_problems(rows.y_scale, request.problems)
-        return found, [center, se * slope, *bounds]
+        _refuse_quantiles(state, "intervals", "Two, such as 0.05 and 0.95, bound a new observation")
+        if kind == "prediction" and state.settings.link:
+            raise UserValueError(
+                f"{option('family', state.settings.family)} has intervals for its mean only: a new "
+                "observation depends on its trials or exposure. Use the kind 'confidence'."
+            )
+        local = _is_local(variance)
+        return cls(state.one_degree_more if debias else state, level, local, kind == "prediction")
 
-    tables = _at(state, queries, read)
-    few = np.concatenate(list(starved.values()))
-    if few.any():
-        where = f" in {few.sum():,} of {few.size:,} groups or responses" if few.size > 1 else ""
-        warn(
-            f"The residuals have under one degree of freedom{where}, so the bounds are NaN. "
-            "Use more rows, a wider neighbourhood or a lower degree."
+    def read(self, fit: StackFit, request: Request) -> tuple[Estimates, Results]:
+        noise, rows, problems = self.state.noise[fit], fit.rows, request.problems
+        found, squares, freedom = noise.errors(request, self.local, self.new_row)
+        self._starved[fit], eta, se = (
+            noise.is_starved,
+            found.values[0, ...],
+            fit.xp.sqrt(squares[0, ...]),
         )
-    return tables
+        margin = se * beside(t_quantile(to_numpy(freedom), (1 + self.level) / 2), se)
+        with full_precision(se):
+            return found, {
+                "prediction": rows.in_y_units(eta, problems),
+                "se": se
+                * (rows.link.at(eta)[1] if rows.link else of_problems(rows.y_scale, problems)),
+                "lower": rows.in_y_units(eta - margin, problems),
+                "upper": rows.in_y_units(eta + margin, problems),
+            }
+
+    def warn_if_starved(self) -> None:
+        few = np.concatenate(list(self._starved.values()))
+        if few.any():
+            where = f" in {few.sum():,} of {few.size:,} groups or responses" if few.size > 1 else ""
+            warn(
+                f"The residuals have under one degree of freedom{where}, so the bounds are NaN. "
+                "Use more rows, a wider neighbourhood or a lower degree."
+            )
 
 
 def _refuse_quantiles(state: FitState, what: str, cure: str) -> None:
@@ -130,38 +151,80 @@ def _is_local(variance: str) -> bool:
     return variance == "local"
 
 
-def coefficients(
-    state: FitState, queries: Queries | None, se: bool, variance: str
-) -> Sequence[Array]:
-    """Return the intercept and a slope for each design column, then their standard errors."""
+def coefficients(state: FitState, queries: Queries | None, se: bool, variance: str) -> Results:
+    """Return the intercept and a slope for each design column, then any standard errors."""
     if se:
         _refuse_quantiles(state, "standard errors", "Ask for the coefficients alone")
+    return read_at(state, queries, partial(_planes, state, se, _is_local(variance)))
+
+
+def _planes(
+    state: FitState, se: bool, local: bool, fit: StackFit, request: Request
+) -> tuple[Estimates, Results]:
+    xp, rows, problems, zero = fit.xp, fit.rows, request.problems, None
     columns, offsets = state.training.x.shape[0], state.training.schema.offsets
-    local, noise = _is_local(variance), state.noise
+    if offsets.any():
+        every = np.arange(rows.members.sizes.size)
+        zero = rows.queries(beside(-offsets.repeat(every.size, axis=1), rows.x), every)
+    request = replace(request, slopes=True, intercept_at=zero, radii=True)
+    found, squares, _ = (
+        state.noise[fit].errors(request, local) if se else (fit.exact(request), None, None)
+    )
+    units = np.where(dependent_columns(fit), np.nan, 1.0)
+    units = xp.concat([xp.ones_like(rows.unit[:1, :]), beside(units, rows.unit) / rows.unit])
+    units = of_problems(units[:, None, :] * rows.y_scale, problems)
+    parts = {"coef": found.values[1:, ...] * units}
+    parts["coef"][0, ...] += of_problems(rows.y_center, problems)
+    if squares is not None:
+        errors = xp.sqrt(squares[1:, ...]) * units
+        parts["coef_se"] = xp.where(xp.isnan(parts["coef"]), xp.nan, errors)
+    return found, {
+        name: xp.concat([part[:1, ...], rows.columns.to_design(part[1:, ...], columns, problems)])
+        for name, part in parts.items()
+    }
 
-    def read(fit: StackFit, request: Request) -> tuple[Estimates, list[Array]]:
-        xp, rows, problems = fit.xp, fit.rows, request.problems
-        zero = None
-        if offsets.any():
-            every = np.arange(rows.members.sizes.size)
-            zero = rows.queries(beside(-offsets.repeat(every.size, axis=1), rows.x), every)
-        request = replace(request, slopes=True, intercept_at=zero)
-        found, squares, _ = (
-            noise[fit].errors(request, local) if se else (fit.exact(request), None, None)
-        )
-        units = np.where(dependent_columns(fit), np.nan, 1.0)
-        units = xp.concat([xp.ones_like(rows.unit[:1, :]), beside(units, rows.unit) / rows.unit])
-        units = of_problems(units[:, None, :] * rows.y_scale, problems)
-        parts = [found.values[1:, ...] * units]
-        parts[0][0, ...] += of_problems(rows.y_center, problems)
-        if squares is not None:
-            parts.append(xp.where(xp.isnan(parts[0]), xp.nan, xp.sqrt(squares[1:, ...]) * units))
-        return found, [
-            xp.concat([part[:1, ...], rows.columns.to_design(part[1:, ...], columns, problems)])
-            for part in parts
-        ]
 
-    return _at(state, queries, read)
+def _local_r2(fit: StackFit, request: Request, found: Estimates) -> Array:
+    """Return (t, q) the share of the weighted deviance nearby that the fitted values explain."""
+    xp, link, y = fit.xp, fit.rows.link, untracked(fit.rows.y)
+    fitted = y - xp.reshape(fit.residuals, y.shape)
+    # The deviance from a local mean is that from any constant, less the mean's own.
+    middle = xp.ones_like(y[:, :1, :1]) * (0.5 if link else 0.0)
+    values = xp.concat([y, deviances(link, y, middle), deviances(link, y, fitted)])
+    request = replace(request, start_radius=radius_if_widened(found))
+    means = fit.of_means(xp.where(fit.smoother.prior > 0, values, 0.0)).exact(request).values
+    mean, about_middle, left = xp.unstack(xp.reshape(means, (3, y.shape[0], request.count)))
+    total = about_middle - deviances(link, mean, middle[:, 0, :])
+    return 1 - left / xp.where(total > 1e-8 * about_middle, total, xp.nan)
+
+
+def table(
+    state: FitState, queries: Queries | None, kind: str | None, level: float, coef: bool,
+    variance: str, debias: bool,
+) -> Results:  # fmt: skip
+    """Return all that is asked for from one reading, which warns once."""
+    band = None if kind is None else _Band.of(state, level, kind, variance, debias)
+    state, is_mean = band.state if band else state, state.settings.quantile is None
+    readers: list[Reader] = [] if queries and queries.absent else [band.read if band else _predict]
+    readers += [partial(_planes, state, is_mean, _is_local(variance))] if coef else []
+
+    def read(fit: StackFit, request: Request) -> tuple[Estimates, Results]:
+        xp = fit.xp
+        results: Results = {}
+        for reader in readers:
+            found, more = reader(fit, request)
+            results |= more
+        if coef and is_mean:
+            results["local_r2"] = _local_r2(fit, request, found)
+        widened = xp.astype(found.status & WIDENED, found.values.dtype)
+        return found, results | {"widened": xp.broadcast_to(widened, found.values.shape[1:])}
+
+    results = read_at(state, queries, read)
+    if band:
+        band.warn_if_starved()
+    if "prediction" in results:
+        results["prediction"] = _uncrossed(results["prediction"], state)
+    return results
 
 
 def dependent_columns(fit: StackFit) -> np.ndarray:
@@ -182,81 +245,5 @@ def design(state: FitState) -> Array:
     collector, shape = Collector(1, training.rows), (training.x.shape[0], 1, -1)
     for members in stacks_of(one_response, False, None):
         own = xp.reshape(standardised_design(training, members), shape)
-        collector.add([own], Places.of_rows(members))
-    return collector.tables()[0][:, 0, :]
-
-
-def _at_rows(
-    state: FitState,
-    read: Callable[[StackFit], Sequence[Array]],
-    fill: float = np.nan,
-    responses: int | None = None,
-) -> Sequence[Array]:
-    training, usable = state.training, state.training.usable
-    count, given = (
-        (training.rows, None) if usable is None else (usable.size, np.flatnonzero(usable))
-    )
-    collector = Collector(responses or len(training.responses), count, fill)
-    state.each(lambda fit: collector.add(read(fit), Places.of_rows(fit.rows.members, given)))
-    return collector.tables()
-
-
-def _at(state: FitState, queries: Queries | None, read: Reader) -> Sequence[Array]:
-    """Read at new rows, with a warning of the doubtful ones, or else at the training rows."""
-    unsettled: list[int] = []
-
-    def checked(fit: StackFit, request: Request) -> tuple[Estimates, Sequence[Array]]:
-        found, arrays = read(fit, request)
-        if fit.rows.link:
-            unsettled.append(int(fit.xp.count_nonzero(found.status & UNSETTLED)))
-        return found, arrays
-
-    if queries is None:
-        tables = _at_rows(state, lambda fit: checked(fit, fit.at_rows)[1])
-    else:
-        tables = _at_new_rows(state, queries, checked)
-    if sum(unsettled):
-        warn(CountedWarning(sum(unsettled), _why_unsettled(state.settings)))
-    return tables
-
-
-def _why_unsettled(settings: Settings) -> str:
-    if settings.quantile is not None:
-        return "did not converge, so the quantile there is not exact. Try a wider neighbourhood."
-    cause = "y has only one outcome, or only zeros, in all the rows of that fit."
-    if not settings.pseudo_count:
-        cause = f"the outcomes nearby are separated, or all alike. Use {option('pseudo_count', 1)}."
-    return f"had no maximum of the likelihood, so the fit there may be at its limit: {cause}"
-
-
-def _at_new_rows(state: FitState, queries: Queries, read: Reader) -> Sequence[Array]:
-    training, settings, backend = state.training, state.settings, state.training.backend
-    if backend.name != "torch" and needs_gradient(*queries.values.numbers):
-        warn(f"A fit on {backend.name} gives no gradient by newdata. Use fit.to('torch').")
-    every = routes(training.schema, [fit.rows for fit in state.stacks], queries, settings.unseen)
-    busy = [pair for pair in zip(state.stacks, every, strict=True) if pair[1].size]
-    busy = busy or [(state.stacks[0], every[0])]  # which gives the shapes of no results
-    xp, doubtful = backend.xp, np.zeros((2, queries.table.rows), bool)
-
-    collector = Collector(len(training.responses), queries.table.rows)
-
-    def answer(index: int) -> None:
-        (fit, route), parts, doubts = busy[index], [], []
-        for request in route.requests(fit, training.schema, queries):
-            found, arrays = read(fit, request)
-            broken = fit.smoother.breaks_dependence(request)
-            doubts.append([to_numpy(found.status) & FAR, np.broadcast_to(broken, request.count)])
-            parts.append(arrays)
-        cause, marked = np.nonzero(np.concatenate(doubts, axis=1))
-        doubtful[cause, marked if route.positions is None else route.positions[marked]] = True
-        arrays = [
-            xp.concat(same, axis=-1) if same[1:] else same[0] for same in zip(*parts, strict=True)
-        ]
-        collector.add(arrays, route.places(fit.rows))
-
-    members, counts = [fit.rows.members for fit, _ in busy], [route.size for _, route in busy]
-    for_each_stack(answer, members, training, settings.progress, counts)
-    for marked, doubt in zip(doubtful, _DOUBTS, strict=True):
-        if marked.any():
-            warn(CountedWarning(marked.sum(), doubt, np.flatnonzero(marked)[:5].tolist()))
-    return collector.tables()
+        collector.add({"x": own}, Places.of_rows(members))
+    return collector.tables()["x"][:, 0, :]

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, clamp, put, to_numpy
-from .._local.terms import Terms
 from .scaling import median
 from .smoother import Smoother
 from .stack_fit import StackFit
@@ -66,11 +65,7 @@ def _local_noise(fit: StackFit, ratio: Array) -> Array | None:
     if not ids.shape[0]:
         return None
     y = xp.stack([xp.astype(discarded, ratio.dtype), xp.log(xp.where(discarded, ratio, 1.0))])
-    constant = replace(rows, y=y, terms=Terms((), (), rows.terms.factor_of))
-    settings = replace(fit.smoother.settings, progress=False, ridge=0.0)
-    means = StackFit(
-        replace(fit.smoother, rows=constant, settings=settings, robustness=None), fit.bandwidth
-    )
+    means = fit.of_means(y, robust=False)
     # If there is such a stretch, the discarded rows lie in it, and they are usually few.
     stretches = xp.zeros_like(xp.reshape(discarded, (-1,)))
     put(stretches, ids, means.exact(means.at_rows.only(ids)).values[0, 0, :] > 0.5 + 1e-9)

@@ -110,7 +110,7 @@ def _value(queries: Queries, position: int, row: int) -> object:
 
 
 def _unseen_group(schema: Schema, queries: Queries, row: int) -> BadValue:
-    positions = range(len(schema.variables), len(schema.inputs))
+    positions = range(-len(schema.grouping.variables), 0)
     group = listing(_value(queries, position, row) for position in positions)
     problem = (
         f"is in the group {group}, which the training data lacks. "
@@ -126,6 +126,7 @@ def _unseen_level(
     where = "" if rows.members.is_everything else " for one of the responses"
     if schema.grouping:
         where = f" in the group {schema.grouping.label(rows.members.groups[problem])!r}"
+    index -= sum(at < index for at in queries.absent)
     fault = (
         f"has the level {_value(queries, index, row)!r}, which the training data lacks{where} "
         f"(it has {listing(levels)}). Drop such rows, or fit with {option('unseen', 'nan')}."

@@ -24,6 +24,7 @@ from .._backend.rounding import merged_near_ties
 from .._cached import cached_property
 from .._data.schema import Schema
 from .._data.training import Training
+from .._geometry.rounds import angles, embedded
 from .._geometry.space import of_problems, padding_of
 from .._local.links import Link
 from .._local.terms import Terms
@@ -53,7 +54,10 @@ class ScaledRows:
         xp, sizes = training.backend.xp, members.sizes
         x, low, high = _with_ties_merged(members.take(training.x), training.schema)
         columns = OwnColumns.find(training.schema, x, low, high)
-        unit = beside(_unit_of(*(columns.from_design(end[..., None]) for end in (low, high))), x)
+        unit = _unit_of(*(columns.from_design(end[..., None]) for end in (low, high)))
+        for own, radius in zip(columns.rounds, columns.radii, strict=True):
+            unit[list(own)] = _unit_of(np.array(-radius), np.array(radius))
+        unit = beside(unit, x)
         y = members.take_responses(training.y)
         padding, weight_unit = padding_of(sizes, y), xp.ones_like(y[0, :, 0])
         if training.weights is None:
@@ -74,8 +78,8 @@ class ScaledRows:
         return cls(
             members,
             columns,
-            Terms.polynomial(in_model, int(settings.degree), factor_of),
-            columns.from_design(x) / unit,
+            Terms.polynomial(in_model, int(settings.degree), factor_of, columns.rounds),
+            embedded(columns.from_design(x), columns.rounds, columns.radii) / unit,
             unit[..., 0],
             (y - center[..., None]) / scale[..., None],
             center,
@@ -105,9 +109,16 @@ class ScaledRows:
 
     def queries(self, design: Array, problems: np.ndarray) -> Array:
         """Return a design (d, q) in some problems as the core takes it."""
-        return compact(self.columns.from_design(design, problems)) / of_problems(
-            self.unit, problems
-        )
+        return self.to_core(compact(self.columns.from_design(design, problems)), problems)
+
+    def to_core(self, own: Array, problems: np.ndarray) -> Array:
+        """Take the stack's columns (d, q) in the data's units."""
+        own = embedded(own, self.columns.rounds, self.columns.radii)
+        return own / of_problems(self.unit, problems)
+
+    def from_core(self, x: Array) -> Array:
+        """Undo `to_core`, in a stack of one problem."""
+        return angles(x * self.unit, self.columns.rounds, self.columns.radii)
 
     def in_y_units(self, values: Array, problems: np.ndarray) -> Array:
         scale, center = (of_problems(each, problems) for each in (self.y_scale, self.y_center))
@@ -151,8 +162,8 @@ def standardised_design(training: Training, members: Members) -> Array:
     x, low, high = _with_ties_merged(members.take(training.x), training.schema)
     scaled = x / beside(_unit_of(low, high), x)[..., None]
     center, scale = (each[..., None] for each in center_and_scale(scaled, members.sizes))
-    dummies = np.array([[[bool(owner.levels)]] for owner in training.schema.owners])
-    return namespace(x).where(beside(dummies, x), x, (scaled - center) / scale)
+    as_it_is = np.array([[[bool(v.levels) or v.is_round]] for v in training.schema.owners])
+    return namespace(x).where(beside(as_it_is, x), x, (scaled - center) / scale)
 
 
 def center_and_scale(values: Array, sizes: np.ndarray) -> tuple[Array, Array]:

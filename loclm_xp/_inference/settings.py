@@ -1,6 +1,5 @@
 """The options of a fit that are not about its data, checked once."""
 
-import datetime as dt
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -10,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._backend import Array, is_array, to_numpy
+from .._data.numbers import in_days, is_duration
 from .._data.schema import Schema
 from .._data.variables import Variable
 from .._geometry.kernels import KERNELS
@@ -90,6 +90,11 @@ class Settings:
         return FAMILIES[self.family] if self.quantile is None else Link.SIGN
 
     @property
+    def has_one_plane(self) -> bool:
+        """Whether a neighbourhood's coefficients are the same wherever in it they are read."""
+        return self.degree < 2
+
+    @property
     def each_response(self) -> bool:
         """Whether a row's weight in a fit depends on y, so that responses cannot share one."""
         return self.robust > 0 or self.link is not None
@@ -115,7 +120,7 @@ class Settings:
             return
         if self.rule == "tau":
             for value in each_value(self.bandwidth):
-                _positive("tau", _days(value) if is_duration(value) else value)
+                _positive("tau", in_days(value, "tau") if is_duration(value) else value)
         elif _positive(self.rule, self.bandwidth) % 1 != 0 and self.rule == "neighbors":
             raise UserValueError(
                 f"neighbors must be a whole number, not {self.bandwidth!r}. For a share, use span."
@@ -204,6 +209,11 @@ def tau_by_variable(tau: Any, schema: Schema) -> list[float | Array]:
         raise UserValueError(
             f"tau names {listing(unknown)}, but the regressors are {listing(keys)}."
         )
+    pair = [variable.key for variable in everything if variable.sphere]
+    if given := [tau[key] for key in pair if key in tau]:
+        if given[0] != given[-1]:
+            raise UserValueError(f"{listing(pair)} are one point, so they take one tau, in km.")
+        tau = {**tau, **dict.fromkeys(pair, given[0])}
     return [_tau_of(variable, tau) for variable in schema.variables]
 
 
@@ -220,7 +230,7 @@ def _tau_of(variable: Variable, tau: Mapping[Any, Any]) -> float | Array:
             f"tau is a duration, but column {variable.key!r} holds no dates. "
             "Pass a mapping from each column's name to its tau."
         )
-    return _days(value)
+    return in_days(value, "tau")
 
 
 def each_value(tau: Any) -> list[Any]:
@@ -231,19 +241,6 @@ def each_value(tau: Any) -> list[Any]:
 
 def _is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple) or (is_array(value) and value.ndim > 0)
-
-
-def is_duration(value: Any) -> bool:
-    return isinstance(value, dt.timedelta | np.timedelta64)
-
-
-def _days(duration: Any) -> float:
-    if isinstance(duration, np.timedelta64) and np.datetime_data(duration.dtype)[0] in ("M", "Y"):
-        raise UserValueError(f"tau={duration} has no fixed length. Give it in days.")
-    return float(
-        duration
-        / (dt.timedelta(1) if isinstance(duration, dt.timedelta) else np.timedelta64(1, "D"))
-    )
 
 
 def _is_whole(value: Any) -> bool:

@@ -16,6 +16,7 @@ from .._backend import (
     gather,
     host_view,
     indices,
+    namespace,
     needs_gradient,
     select,
     to_numpy,
@@ -146,7 +147,13 @@ class Smoother:
         if self.settings.ridge:  # which shares an effect among columns that depend on each other
             return None
         rows, counted = self.rows, _for_core(self.prior, self.settings) > 0
-        return Dependence.find(rows.terms, self.space.x, counted, rows.present_terms)
+        x, present = self.space.x, rows.present_terms
+        if rows.terms.rounds:  # their terms differ from query to query, and are judged there
+            x, present = (
+                x * beside(rows.terms.flat[:, None, None] * 1.0, x),
+                present & rows.terms.at(rows.terms.flat[:, None]),
+            )
+        return Dependence.find(rows.terms, x, counted, present)
 
     @cached_property
     def kept(self) -> np.ndarray:
@@ -209,12 +216,13 @@ def _metric(rows: ScaledRows, schema: Schema, settings: Settings) -> Array:
     backend, owners, unit = backend_of(rows.x), rows.columns.owners, rows.unit
     xp = backend.xp
     if settings.rule == "tau" and not settings.is_auto:
-        taus = dict(zip(schema.variables, tau_by_variable(settings.bandwidth, schema), strict=True))
-        each = [taus.get(owner, 1.0) for owner in owners]
+        positions = [variable.position for variable in schema.variables]
+        taus = dict(zip(positions, tau_by_variable(settings.bandwidth, schema), strict=True))
+        each = [taus.get(owner.position, 1.0) for owner in owners]
         each = [backend.move(np.asarray(tau) if isinstance(tau, float) else tau) for tau in each]
         metric = unit / xp.stack(each)[:, None]
     elif settings.standardises:
-        metric = xp.where(rows.numeric, 1 / center_and_scale(rows.x, rows.members.sizes)[1], 1.0)
+        metric = xp.where(rows.numeric, 1 / _spreads(rows), 1.0)
     else:  # a radius that comes from the distances has no unit of its own
         counted = rows.columns.present & np.array([[owner.in_distance] for owner in owners])
         largest = xp.max(xp.where(beside(counted, unit), unit, 0.0), axis=0)
@@ -222,4 +230,19 @@ def _metric(rows: ScaledRows, schema: Schema, settings: Settings) -> Array:
     if settings.stretch is None:
         return metric
     stretch = backend.move(settings.stretch)
-    return metric * gather(stretch, indices([owner.position for owner in owners], stretch))[:, None]
+    lon = [owner.position for owner in owners if owner.sphere == "lon"]
+    positions = [lon[0] if owner.sphere else owner.position for owner in owners]
+    return metric * gather(stretch, indices(positions, stretch))[:, None]
+
+
+def _spreads(rows: ScaledRows) -> Array:
+    """Return (d, B) each column's standard deviation or, in a round, that about its centroid."""
+    xp, spreads = namespace(rows.x), center_and_scale(rows.x, rows.members.sizes)[1]
+    if not rows.columns.rounds:
+        return spreads
+    varies = xp.max(untracked(rows.x), axis=2) > xp.min(untracked(rows.x), axis=2)
+    together = np.eye(spreads.shape[0])
+    for own in rows.columns.rounds:
+        together[np.ix_(own, own)] = 1
+    total = beside(together, spreads) @ xp.where(varies, spreads**2, 0.0)
+    return xp.sqrt(xp.where(total > 0, total, 1.0))

@@ -8,6 +8,7 @@ from .._cached import cached_property
 from .._geometry.bandwidth import Bandwidth
 from .._geometry.space import of_problems
 from .._local.request import Estimates, Request
+from .._local.terms import Terms
 from .._run.driver import Answer
 from .scaling import ScaledRows
 from .smoother import Smoother
@@ -61,6 +62,17 @@ class StackFit:
             if request.at_rows
             else interpolated(self.surface, self.smoother, request)
         )
+
+    def of_means(self, values: Array, robust: bool = True) -> "StackFit":
+        """Return the fit whose values are the weighted means nearby of values (k, B, N)."""
+        smoother, constant = self.smoother, Terms((), (), self.rows.terms.factor_of)
+        smoother = replace(
+            smoother,
+            rows=replace(self.rows, y=values, terms=constant, link=None),
+            settings=replace(smoother.settings, progress=False, ridge=0.0),
+            robustness=smoother.robustness if robust else None,
+        )
+        return StackFit(smoother, self.bandwidth)
 
     def left_out(self) -> Estimates:
         """Return the fit at each row when that row has no weight."""

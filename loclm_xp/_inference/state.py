@@ -127,8 +127,8 @@ class FitState:
         collector = Collector(len(self.training.responses), self.training.rows, fill=1.0)
         for fit in self.stacks:
             flat = fit.xp.reshape(fit.smoother.robustness, (1, -1))
-            collector.add([flat], Places.of_rows(fit.rows.members))
-        return collector.tables()[0]
+            collector.add({"w": flat}, Places.of_rows(fit.rows.members))
+        return collector.tables()["w"]
 
     @property
     def interpolations(self) -> list[Interpolation]:

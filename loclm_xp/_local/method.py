@@ -11,6 +11,7 @@ from .._backend.rounding import same_but_for_rounding
 from .._geometry.bandwidth import capped, per_cell, radii
 from .._geometry.cells import Cells
 from .._geometry.kernels import inverse_square
+from .._geometry.rounds import turned
 from .._geometry.space import of_problems
 from . import qr
 from .newton.held import HeldRows
@@ -31,7 +32,7 @@ def plain_fits(
     squared = contract(differences, differences)  # (C, N)
     reachable = squared if rows.padding is None else xp.where(rows.padding, xp.inf, squared)
     radius, anchors = _radius(stack, request, cells, reachable, radius)
-    least = xp.min(reachable, axis=1, keepdims=True)
+    least = xp.min(reachable, axis=1, keepdims=True) * float(not space.kernel.compact)
     kernel = space.kernel.weights(squared, inverse_square(radius), least)
     weights = kernel * rows.prior
     numbers = cells.row_numbers()
@@ -42,8 +43,8 @@ def plain_fits(
     # Weighted least squares, on the polynomial's terms about the heaviest row.
     heaviest = xp.argmax(weights, axis=1, keepdims=True)[None, ...]
     origin = xp.take_along_axis(x, xp.broadcast_to(heaviest, queries.shape), axis=2)
-    design = stack.terms.at(x - origin)  # (P, C, N)
-    offsets = (queries - origin)[..., 0]
+    design = stack.terms.at(turned(x - origin, queries, stack.terms.rounds))  # (P, C, N)
+    offsets = turned(queries - origin, queries, stack.terms.rounds)[..., 0]
     levers = request.from_intercept(queries, cells.problems)[..., 0]
     targets = request.targets(stack.terms, levers, offsets)
     if stack.kept is not None:
@@ -90,7 +91,7 @@ def plain_fits(
     whole = None
     if request.keep:
         own = xp.where(anchors[-1] > 0, xp.stack(anchors), closest) if anchors else None
-        nearest = xp.sqrt(least) * float(not space.kernel.compact)
+        nearest = xp.sqrt(least)
         whole = LocalCoefficients(
             solution.coefficients, solution.duals[:, 0, :], origin, nearest, own, scatter
         )

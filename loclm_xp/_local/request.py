@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._backend import Array, device_of, gather, indices, namespace, put, to_numpy
+from .._backend import Array, beside, device_of, gather, indices, namespace, put, to_numpy
 from .._geometry.bandwidth import Bandwidth
 from .._geometry.space import of_problems
 from .ridge import Scatter
@@ -79,6 +79,8 @@ class Request:
             return value
         identity = xp.eye(len(terms), dtype=offsets.dtype, device=device_of(offsets))
         slopes = xp.permute_dims(terms.pull_back(identity[:, :, None], offsets), (1, 0, 2))
+        if terms.rounds:  # a tangent is 0 at the query
+            queries = queries * beside(terms.flat[:, None] * 1.0, queries)
         intercept = value - xp.sum(slopes * queries, axis=1, keepdims=True)
         return xp.concat([value, intercept, slopes], axis=1)
 

@@ -47,7 +47,7 @@ class Stack:
 
     @cached_property
     def products(self) -> Products:
-        return self.terms.products(self.responses)
+        return self.terms.summed.products(self.responses)
 
     @cached_property
     def size_of_y(self) -> Array:

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from .._backend import Array, device_of, namespace, select
+from .._cached import cached_property
+from .._geometry.rounds import Round
 
 
 class Products(NamedTuple):
@@ -26,14 +28,36 @@ class Terms:
     linear: tuple[int, ...]
     quadratic: tuple[tuple[int, int], ...]
     factor_of: tuple[int | None, ...]  # for each column of x, the factor that it is a dummy of
+    rounds: tuple[Round, ...] = ()  # those in the model: their columns are turned to the query
 
     @classmethod
     def polynomial(
-        cls, columns: tuple[int, ...], degree: int, factor_of: tuple[int | None, ...]
+        cls,
+        columns: tuple[int, ...],
+        degree: int,
+        factor_of: tuple[int | None, ...],
+        rounds: tuple[Round, ...] = (),
     ) -> Self:
         numeric = [column for column in columns if factor_of[column] is None]
         quadratic = tuple(combinations_with_replacement(numeric, 2)) if degree == 2 else ()
-        return cls(columns if degree else (), quadratic, factor_of)
+        linear = columns if degree else ()
+        return cls(linear, quadratic, factor_of, tuple(own for own in rounds if own[0] in linear))
+
+    @cached_property
+    def summed(self) -> "Terms":
+        """The terms that these are combinations of at every query."""
+        if not self.rounds:
+            return self
+        spans = {column: own for own in self.rounds for column in own}
+        linear = {*self.linear, *spans}
+        pairs = (product(spans.get(a, [a]), spans.get(b, [b])) for a, b in self.quadratic)
+        quadratic = {(min(pair), max(pair)) for each in pairs for pair in each}
+        return Terms(tuple(sorted(linear)), tuple(sorted(quadratic)), self.factor_of)
+
+    @cached_property
+    def flat(self) -> np.ndarray:
+        """(d,): false for the columns of the rounds."""
+        return ~np.isin(np.arange(len(self.factor_of)), [j for own in self.rounds for j in own])
 
     def __len__(self) -> int:
         return 1 + len(self.linear) + len(self.quadratic)
@@ -46,7 +70,7 @@ class Terms:
         kept = [term for index, term in enumerate(self.monomials) if index not in dropped]
         linear = tuple(term[0] for term in kept if len(term) == 1)
         quadratic = tuple((term[0], term[1]) for term in kept if len(term) == 2)
-        return type(self)(linear, quadratic, self.factor_of)
+        return type(self)(linear, quadratic, self.factor_of, self.rounds)
 
     def at(self, offsets: Array, *extra: Array) -> Array:
         """Return the terms (P, ...) at offsets (d, ...) from an origin, then any `extra` rows."""
@@ -84,13 +108,13 @@ def _products(terms: Terms, responses: int) -> Products:
     seen: dict[tuple[int, ...] | None, int] = {}
     pairs: list[tuple[int, int]] = []
     for i, j in combinations_with_replacement(range(count), 2):
-        product = tuple(sorted(monomials[i] + monomials[j]))
-        key: tuple[int, ...] | None = product
-        if len(product) == 2 and factor_of[product[0]] is not None:
+        both = tuple(sorted(monomials[i] + monomials[j]))
+        key: tuple[int, ...] | None = both
+        if len(both) == 2 and factor_of[both[0]] is not None:
             # A dummy is its own square, and two dummies of one factor multiply to zero.
-            if product[0] == product[1]:
-                key = product[:1]
-            elif factor_of[product[0]] == factor_of[product[1]]:
+            if both[0] == both[1]:
+                key = both[:1]
+            elif factor_of[both[0]] == factor_of[both[1]]:
                 key = None
         if key not in seen:
             seen[key] = len(pairs)

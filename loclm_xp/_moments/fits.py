@@ -7,6 +7,7 @@ import numpy as np
 from .._backend import Array, clamp, contract, gather, namespace
 from .._geometry.bandwidth import capped, radii
 from .._geometry.cells import Cells
+from .._geometry.rounds import turned
 from .._geometry.space import of_problems
 from .._local.request import Fits, LocalCoefficients, Request
 from .._local.stack import Stack
@@ -15,6 +16,7 @@ from .linked import linked_fits
 from .neighbourhoods import CenteredRows, Neighbourhoods
 from .normal_equations import QuerySums, Solved, limits_for, solve_sums
 from .shares import Spread, judge_noise, spread_of
+from .tangents import Tangents
 
 
 class Way(NamedTuple):
@@ -65,15 +67,22 @@ def moment_fits(
     def flat(array: Array | None) -> Array:
         return None if array is None else xp.reshape(array, (*array.shape[:-2], -1))
 
-    fits, levers = [], request.from_intercept(queries, problems)
+    fits, levers, rounds = [], request.from_intercept(queries, problems), stack.terms.rounds
+    offsets, places = turned(offsets, queries, rounds), queries if rounds else None
     for which in range(len(request.bandwidths)):
         parts = (part[..., which, :, :] for part in (weight_error, rms_of_y, sums, abs_sums))
-        known = QuerySums(*map(flat, (levers, offsets, left_out, kept, *parts)))
+        known = QuerySums(*map(flat, (levers, offsets, places, left_out, kept, *parts)))
         solved = solve_sums(stack, request, known, limits_for(coords))
+        dual = solved.duals[:, 0, :]
+        if rounds:  # from here on they meet the rows' terms, but for a gradient's, which are turned
+            solved = solved._replace(
+                duals=Tangents.at(stack.terms, known.places).of_planes(solved.duals)
+            )
+            dual = dual if request.for_gradient else solved.duals[:, 0, :]
         found = _judged(stack, request, cells, near.under(which), solved, known)
         if request.keep:
             own = xp.stack(anchors) if anchors and request.for_gradient else None
-            whole = solved.coefficients, solved.duals[:, 0, :], rows.origin, nearest, own
+            whole = solved.coefficients, dual, rows.origin, nearest, own
             found = found._replace(whole=LocalCoefficients(*whole, solved.scatter))
         if stack.loss:
             around = near.under(which)

@@ -16,6 +16,7 @@ from .engines.base import Features, Linking
 from .neighbourhoods import Neighbourhoods
 from .normal_equations import QuerySums, limits_for, normal_equations, own_rows, penalty_of
 from .shares import quadratic_forms
+from .tangents import Tangents
 
 
 def linked_fits(
@@ -42,10 +43,11 @@ def linked_fits(
     )
     own = None if known.left_out is None else own_rows(stack, known, local.target)
     leaders = None
-    if near.infinite and own is None and not (stack.ridge and stack.terms.quadratic):
+    same_terms = not stack.terms.rounds and not (stack.ridge and stack.terms.quadratic)
+    if near.infinite and own is None and same_terms:
         size = cells.real.shape[1]
         leaders = xp.arange(wanted.shape[0], device=device_of(wanted)) // size * size
-    pairs = _EngineSums(stack, loss.link, near, own, limits.error, leaders)
+    pairs = _EngineSums(stack, loss.link, near, known.places, own, limits.error, leaders)
     found = minimise(loss, request, local, targets, pairs)
 
     stands = found.estimates.status == 0
@@ -70,29 +72,43 @@ class _EngineSums:
     stack: Stack
     link: Link
     near: Neighbourhoods
+    places: Array | None  # as in `QuerySums`
     own: tuple[Array, Array] | None  # the weight (q,), and terms and y, of a row to leave out
     tolerance: float
     leaders: Array | None
 
     def plain(self, ids: Array, planes: Array, damping: Array) -> tuple[Array, Array]:
         products, count = self.stack.products, len(self.stack.terms)
-        each, used = np.arange(count + 1), None if self.link is Link.SIGN else products.gram
+        tangents = (
+            None if self.places is None else Tangents.at(self.stack.terms, gather(self.places, ids))
+        )
+        summed = planes if tangents is None else tangents.of_planes(planes)
+        each, used = (
+            np.arange(len(products.slots) + 1),
+            None if self.link is Link.SIGN else products.gram,
+        )
         left, right = np.r_[0 * each, products.left[:used]], np.r_[each, products.right[:used]]
-        sums = self._sums(self.near, ids, planes, damping, left, right, each.size, 1)
-        slots = each.size + products.slots[:, : planes.shape[0]]
+        sums = self._sums(self.near, ids, summed, damping, left, right, each.size, 1)
+        slots = each.size + products.slots[:, : summed.shape[0]]
         score, system = sums[: each.size, :], gather(sums, indices(slots, sums), axis=0)
+        if tangents is not None:
+            score, system = tangents.of_sums(score), tangents.of_system(system)
         if self.own is not None:
             prior, row = (gather(part, ids) for part in self.own)
             mean, slope = self.link.at(contract(planes, row[: planes.shape[0], :]), damping)
             observed = 0.0 if self.link is Link.SIGN else row[count, :]
             score = score - row * (prior * (observed - mean))
-            system = system - row[:count, None, :] * (row[: slots.shape[1], :] * (prior * slope))
+            system = system - row[:count, None, :] * (row[: planes.shape[0], :] * (prior * slope))
         return score, system
 
     def squared(self, planes: Array, duals: Array) -> Array:
         """They are NaN where too much cancels."""
         xp, rows, products = self.stack.space.xp, self.near.rows, self.stack.products
-        count, gram = len(self.stack.terms), products.gram
+        count, gram = len(products.slots), products.gram
+        if self.places is not None:
+            planes, duals = map(
+                Tangents.at(self.stack.terms, self.places).of_planes, (planes, duals)
+            )
         terms = xp.concat([rows.terms, rows.terms[:count, ...] * rows.prior])
         left, right = np.r_[products.left[:gram] + count + 1, products.left[:gram]], products.right
         near = replace(self.near, rows=rows._replace(terms=terms))
@@ -126,7 +142,7 @@ class _EngineSums:
             slots = xp.reshape(gather(slots, picks), (-1,))
             own = gather(xp.concat([xp.zeros_like(own[:, :1]), own], axis=1), slots)
             places = xp.nonzero(slots)[0]
-        terms, y = near.rows.terms, near.rows.terms[len(self.stack.terms), ...]
+        terms, y = near.rows.terms, near.rows.terms[len(self.stack.terms.summed), ...]
         own = xp.reshape(xp.astype(own, y.dtype, copy=False), (-1, *near.nearest.shape))
         linking = Linking(self.link, y, own[-1, ...], split)
         features = Features(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._backend import Array, gather, indices, namespace
+from .._backend import Array, contract, gather, indices, namespace
 from .._geometry.kernels import Kernel
 from .._geometry.space import push_away
 from .._local.stack import Candidates, Stack
@@ -32,7 +32,7 @@ class CenteredRows(NamedTuple):
         offsets = rows.x - origin
         # Measured from a lone query, dummies too, its ties are at exactly 0 on any engine.
         steps = rows.x - points if points.shape[-1] == 1 else offsets
-        arrays = (space.coords(steps, problems), stack.terms.at(offsets, rows.y), rows.prior)
+        arrays = (space.coords(steps, problems), stack.terms.summed.at(offsets, rows.y), rows.prior)
         coords, terms, prior = (xp.astype(array, dtype, copy=False) for array in arrays)
         return cls(origin, push_away(coords, rows.padding), terms, prior)
 
@@ -62,7 +62,11 @@ class Neighbourhoods:
     def sums(self, features: Features, power: int) -> tuple[Array, Array]:
         """Return the weighted sums (F, S, C, Q), and the `abs_sums` of the squares among them."""
         xp, some = namespace(self.coords), 1 if self.infinite and features.planes is None else None
-        weighting = Weighting(self.kernel, self.radius[..., :some], self.nearest[..., :some], power)
+        nearest = self.nearest
+        if self.kernel.inner == 1 and not self.engine.exact_ties:
+            # A square root would make much of the rounding in a distance of 0. Take that off.
+            nearest = xp.sqrt(8 * xp.finfo(nearest.dtype).eps * contract(self.coords, self.coords))
+        weighting = Weighting(self.kernel, self.radius[..., :some], nearest[..., :some], power)
         sums, abs_sums = self.engine.weighted_sums(
             self.coords[..., :some], self.rows.coords, weighting, features
         )

@@ -22,6 +22,7 @@ from .._local.ldl import LDL, Solution, broken_dependencies, eliminate, solve, t
 from .._local.request import Estimates, Request
 from .._local.ridge import Scatter, penalise
 from .._local.stack import Stack
+from .tangents import Tangents
 
 
 class _Limits(NamedTuple):
@@ -42,7 +43,8 @@ class QuerySums(NamedTuple):
     """All that is known about a flat run of queries once the engine is done."""
 
     queries: Array  # (d, q), from where the intercept is
-    offsets: Array  # (d, q) from the origin
+    offsets: Array  # (d, q) from the origin, and turned
+    places: Array | None  # (d, q): the queries themselves, if the model has rounds
     left_out: Array | None  # (q,)
     kept: Array | None  # (P, q): 1 for the terms that the query's problem has
     weight_error_ulps: Array  # (q,)
@@ -108,6 +110,10 @@ def normal_equations(
     targets = request.targets(stack.terms, known.queries, known.offsets)
     system = gather(known.sums, indices(slots, known.sums), axis=0)
     system, squares = (xp.astype(a, stack.y.dtype, copy=False) for a in (system, known.abs_sums))
+    if known.places is not None:
+        tangents = Tangents.at(stack.terms, known.places)
+        system = tangents.of_system(system)
+        squares = tangents.of_sums(xp.sqrt(squares), sizes=True) ** 2
     if known.left_out is not None:
         prior, row = own_rows(stack, known, targets[:, 0, :])
         system -= (targets[:, :1, :] * prior) * row

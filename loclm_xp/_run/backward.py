@@ -26,6 +26,7 @@ from .._backend import (
 )
 from .._backend.threads import map_blocks
 from .._geometry.bandwidth import per_cell
+from .._geometry.rounds import by_turning, turned
 from .._geometry.space import of_problems, push_away
 from .._local.newton import Shrinkage
 from .._local.ridge import Scatter, penalty_slopes, products, pull_back_products
@@ -164,7 +165,10 @@ def _block_gradients(
     stack, space, xp, cells = plan.stack, plan.space, plan.space.xp, block.cells
     fit, rows = _Fitted.of(plan, block, run, upstream), stack.candidates(cells)
     terms, count, weighted = stack.terms, len(stack.terms), xp.sum(fit.b * fit.upstream, axis=1)
-    offsets, query_offsets = rows.x - fit.origin, fit.queries - fit.origin
+    # With rounds, each cell has one query.
+    offsets, query_offsets = (
+        turned(points - fit.origin, fit.queries, terms.rounds) for points in (rows.x, fit.queries)
+    )
     by_queries = terms.pull_back(weighted, query_offsets)
 
     (gain, error, linear), both = _planes(fit), terms.at(offsets, rows.y)
@@ -215,11 +219,13 @@ def _block_gradients(
     if fit.scatter is not None:
         by_terms[1:count, ...] += pull_back_products(terms, z, by_others[-1])
     by_terms *= rows.prior
-    by_x, metric, by_metric = (
-        terms.pull_back(by_terms, offsets),
-        of_problems(space.metric, cells.problems),
-        [],
-    )
+    by_x, metric = terms.pull_back(by_terms, offsets), of_problems(space.metric, cells.problems)
+    if terms.rounds:
+        sides = [xp.concat(each, axis=2) for each in ([by_x, by_queries], [offsets, query_offsets])]
+        turning = by_turning(sides, fit.queries, terms.rounds)
+        by_x, by_queries = (turned(a, fit.queries, terms.rounds, True) for a in (by_x, by_queries))
+        by_queries += turning
+    by_metric = []
     for j, column in enumerate(space.distance_on):
         by_x[column, ...] += by_row_coords[j, ...] * metric[j, :, None]
         by_queries[column, ...] += by_coords[j, ...] * metric[j, :, None]

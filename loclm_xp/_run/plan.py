@@ -76,6 +76,8 @@ class Plan:
         # A wide neighbourhood is never many radii from the middle of the data.
         wide = survey.neighbours >= space.rows / 5 or len(space.distance_on) > 5
         one_origin = wide and not survey.prune and not chosen.running and space.problems == 1
+        if request.for_gradient and stack.terms.rounds:  # each query's rows have their own terms
+            return cls(stack, request, chosen, dtype, survey)
         plan = cls(stack, request, chosen, dtype, survey, one_origin)
         return replace(plan, cell=plan._largest_cell())
 
@@ -189,7 +191,7 @@ class Plan:
 
     @property
     def _row_width(self) -> int:
-        return len(self.stack.terms) + self.stack.responses + len(self.space.distance_on)
+        return len(self.stack.terms.summed) + self.stack.responses + len(self.space.distance_on)
 
     def _largest_cell(self) -> int:
         space = self.space

@@ -12,7 +12,7 @@ from .._inference.settings import FAMILIES, METHOD_OPTIONS
 from .._moments.engines import NAMES as ENGINES
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
-COLUMN_OPTIONS = ("by", "factors", "distance_on", "regress_on")
+COLUMN_OPTIONS = ("by", "factors", "distance_on", "regress_on", "lonlat")
 MODEL_FLAGS = (
     "response",
     "columns",
@@ -21,6 +21,7 @@ MODEL_FLAGS = (
     "span",
     "neighbors",
     "tau",
+    "periodic",
     *METHOD_OPTIONS,
     *COLUMN_OPTIONS,
 )
@@ -81,12 +82,16 @@ def _parser() -> argparse.ArgumentParser:
         choices=("confidence", "prediction"),
         help="add se, lower and upper",
     )
+    predict.add_argument("--coef", action="store_true", help="add the local coefficients")
     tune = command("tune", "compare values of the radius", table, "write the best model here")
     tune.add_argument(
         "--criterion", default="loo", choices=("loo", "gcv", "aicc"), help="(default: loo)"
     )
     tune.add_argument("--plot", metavar="FILE", help="draw the scores in a .png, .svg or .pdf file")
     plot = command("plot", "draw a fit", either, "a .png, .svg or .pdf file", required=True)
+    plot.add_argument(
+        "--on", metavar="COL", nargs="+", help="draw these regressors' effects, or residuals"
+    )
     for sub in (predict, plot):
         sub.add_argument(
             "--level", type=float, default=0.95, help="of the interval (default: 0.95)"
@@ -123,6 +128,19 @@ def _add_model_flags(command: Any, several: bool) -> None:
     add("--by", **columns, help="columns whose values divide the rows into separate fits")
     add("--robust", type=int, metavar="N", help="passes that weight outliers down (default: 0)")
     add("--factors", **columns, help="columns that are categories, whatever they hold")
+    add(
+        "--periodic",
+        metavar="COL=P",
+        nargs="+",
+        action="extend",
+        help="columns that go round every P (days for dates)",
+    )
+    add(
+        "--lonlat",
+        metavar=("LON", "LAT"),
+        nargs=2,
+        help="degrees on the globe; --tau is then in km",
+    )
     add("--unseen", choices=("error", "nan"), help="what a new level gives (default: error)")
     add(
         "--scale",

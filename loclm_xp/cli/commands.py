@@ -16,8 +16,9 @@ from tqdm import tqdm
 from .. import Fit, __version__, loclm
 from .. import tune as tune_radius
 from .._api.store import to_bytes
+from .._api.table import columns_of
 from .._atomic import check_target, descriptor_of
-from .._backend import choose_backend, host_view, to_numpy
+from .._backend import choose_backend, host_view
 from .._backend.threads import thread_limit
 from .._data.table import Table
 from .._messages import BadValue, CountedWarning, UserError, UserValueError
@@ -71,7 +72,7 @@ def tune(flags: Namespace) -> None:
 
 
 def plot(flags: Namespace) -> None:
-    _save_figure(obtain_fit(flags, progress=False).plot(**_band(flags)), flags.output)
+    _save_figure(obtain_fit(flags, progress=False).plot(on=flags.on, **_band(flags)), flags.output)
 
 
 def predict(flags: Namespace) -> None:
@@ -108,8 +109,11 @@ def info(_: Namespace) -> None:
 
 def _with_predictions(model: Fit, source: Source, flags: Namespace) -> Iterator[pa.Table]:
     schema, reader = model._state.training.schema, reader_for(flags)
+    inputs = schema.inputs
     if schema.named:
-        positions = [source.position(str(variable.key)) for variable in schema.inputs]
+        if flags.coef:  # which may do without the columns that are not in the distance
+            inputs = tuple(v for v in inputs if v.in_distance or source.matches(str(v.key)))
+        positions = [source.position(str(variable.key)) for variable in inputs]
     else:
         positions = schema.match(Table(source.name, None, source.names, 0))
     whole = _results(model, None, flags) if flags.new is None else None
@@ -124,7 +128,7 @@ def _with_predictions(model: Fit, source: Source, flags: Namespace) -> Iterator[
                 try:
                     new = {
                         variable.key: reader.replay(batch[at], source.names[at], variable)
-                        for variable, at in zip(schema.inputs, positions, strict=True)
+                        for variable, at in zip(inputs, positions, strict=True)
                     }
                     with CountedWarning.counting_from(done):
                         results = _results(model, new or np.empty((batch.num_rows, 0)), flags)
@@ -145,21 +149,13 @@ def _with_predictions(model: Fit, source: Source, flags: Namespace) -> Iterator[
 
 def _results(model: Fit, newdata: Any, flags: Namespace) -> dict[str, np.ndarray]:
     """Return the columns to add, by name."""
-    if flags.interval:
-        prefix = "" if flags.name == "prediction" else f"{flags.name}_"
-        names = [flags.name, *(prefix + name for name in ("se", "lower", "upper"))]
-        parts = dict(
-            zip(names, model.interval(newdata, kind=flags.interval, **_band(flags)), strict=True)
-        )
-    else:
-        parts = {flags.name: model.predict(newdata)}
-    responses = model._state.training.responses
-    if not model._state.training.y_shape:
-        return {name: to_numpy(values) for name, values in parts.items()}
+    columns, _ = columns_of(model._state, newdata, flags.interval, coef=flags.coef, **_band(flags))
+    if flags.name == "prediction":
+        return columns
     return {
-        f"{name}_{response}": to_numpy(values).reshape(-1, len(responses))[:, j]
-        for j, response in enumerate(responses)
-        for name, values in parts.items()
+        flags.name
+        + (name.removeprefix("prediction") if name.startswith("prediction") else f"_{name}"): values
+        for name, values in columns.items()
     }
 
 

@@ -67,8 +67,9 @@ def train(
             for name in COLUMN_OPTIONS
             if getattr(flags, name)
         }
-        if isinstance(tau := options.get("tau"), dict):
-            options["tau"] = {source.named([name])[0]: value for name, value in tau.items()}
+        options |= {"periodic": _by_column("periodic", flags.periodic)} if flags.periodic else {}
+        for key in (key for key in ("tau", "periodic") if isinstance(options.get(key), dict)):
+            options[key] = {source.named([name])[0]: value for name, value in options[key].items()}
         names = list(dict.fromkeys(chosen + options.get("by", []) + responses + weights))
         positions = [source.position(name) for name in names]
         table = pa.concat_tables(batch.select(positions) for batch in source.batches)
@@ -105,8 +106,7 @@ def radius_options(flags: Namespace, several: bool = False) -> dict[str, Any]:
         elif several:
             options[rule] = [_number(rule, part) for text in texts for part in text.split(",")]
         elif rule == "tau" and all("=" in text for text in texts):
-            pairs = (text.rpartition("=") for text in texts)
-            options[rule] = {name.strip(): _number(rule, value) for name, _, value in pairs}
+            options[rule] = _by_column(rule, texts)
         elif len(texts) > 1:
             raise UserValueError(
                 f"--{rule} takes one value. To compare several, use loclm-xp tune."
@@ -116,12 +116,20 @@ def radius_options(flags: Namespace, several: bool = False) -> dict[str, Any]:
     return options
 
 
+def _by_column(flag: str, texts: list[str]) -> dict[str, float]:
+    pairs = [text.rpartition("=") for text in texts]
+    if not all(name for name, _, _ in pairs):
+        raise UserValueError(f"--{flag} takes a column and a number, as in hour=24.")
+    return {name.strip(): _number(flag, value) for name, _, value in pairs}
+
+
 def _number(rule: str, text: str) -> float:
     try:
         return int(text) if rule == "neighbors" else float(text)
     except ValueError:
         kind = "a whole number" if rule == "neighbors" else "a number"
-        raise UserValueError(f"--{rule} must be {kind} or auto, not {text!r}.") from None
+        kind += "" if rule == "periodic" else " or auto"
+        raise UserValueError(f"--{rule} must be {kind}, not {text!r}.") from None
 
 
 def _place(flags: Namespace) -> dict[str, Any]:

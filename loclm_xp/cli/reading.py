@@ -34,7 +34,7 @@ class Source:
 
     def position(self, name: str) -> int:
         """Return where a column is. Case matters only if it tells two columns apart."""
-        found = self._matches(name)
+        found = self.matches(name)
         if found[1:]:
             raise UserValueError(f"{self.name} has two columns named {name!r}. Rename one.")
         if not found:
@@ -47,10 +47,10 @@ class Source:
 
     def named(self, items: list[str]) -> list[str]:
         """Return the columns that a flag lists, apart or with commas between them."""
-        names = [n for item in items for n in ([item] if self._matches(item) else item.split(","))]
+        names = [n for item in items for n in ([item] if self.matches(item) else item.split(","))]
         return [self.names[self.position(name)] for name in names]
 
-    def _matches(self, name: str) -> list[int]:
+    def matches(self, name: str) -> list[int]:
         exact = [at for at, own in enumerate(self.names) if own == name.strip()]
         return exact or [at for at, own in enumerate(self.names) if _folded(own) == _folded(name)]
 

@@ -12,7 +12,7 @@ __all__ = ["Surface", "build_surface", "interpolated"]
 def interpolated(surface: Surface, smoother: Smoother, request: Request) -> Estimates:
     """Answer a request for predictions; where the surface has no leaf, the smoother does."""
     xp, move, rows = smoother.backend.xp, smoother.backend.move, smoother.rows
-    values, leaves = surface.predict(host_view(request.queries * rows.unit))
+    values, leaves = surface.predict(host_view(rows.from_core(request.queries)))
     found = Estimates.blank(request, rows.y)
     found.values[0, ...] = (move(values) - rows.y_center) / rows.y_scale
     rest = xp.nonzero(move(leaves == EXACT, xp.bool))[0]

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._backend import is_numpy, to_numpy
 from ..._geometry.bandwidth import Bandwidth
+from ..._geometry.rounds import EARTH
 from ..._geometry.space import combination_codes
 from ..._local.request import Request
 from ..scaling import ScaledRows
@@ -31,7 +32,7 @@ def build_surface(smoother: Smoother, bandwidth: Bandwidth, tol: float) -> Surfa
     on_line = on_line and not scaled.link  # whose fits take no running sums
     if bandwidth.is_infinite or (on_line and smoother.settings.engine != "array"):
         return None  # the exact fit is as quick
-    x = to_numpy(scaled.x[:, 0, :] * scaled.unit)
+    x = to_numpy(scaled.from_core(scaled.x[:, 0, :]))
     axes = _axes(scaled, x)
     if axes is None:
         return None
@@ -44,7 +45,7 @@ def build_surface(smoother: Smoother, bandwidth: Bandwidth, tol: float) -> Surfa
 
     def exact(design: np.ndarray, dtype: str | None = None) -> np.ndarray:
         """Return the responses' fits, then the radius."""
-        queries = smoother.backend.move(design) / scaled.unit
+        queries = scaled.to_core(smoother.backend.move(design), np.zeros(1, np.intp))
         request = Request(queries, np.array([0, design.shape[1]]), (bandwidth,), radii=True)
         found = smoother.estimate(request, dtype)[0].estimates
         return np.vstack([to_numpy(found.values)[0], to_numpy(found.radius)])
@@ -57,6 +58,7 @@ def build_surface(smoother: Smoother, bandwidth: Bandwidth, tol: float) -> Surfa
     metric = np.zeros(len(x))
     metric[list(smoother.space.distance_on)] = to_numpy(smoother.metric)[:, 0]
     metric /= to_numpy(scaled.unit)[:, 0]
+    metric *= [np.radians(EARTH) if owner.sphere else 1 for owner in scaled.columns.owners]
     spread = 1.0
     if scaled.link:  # y is not in standard deviations, and those of a quantile's may be smaller
         spread = float(to_numpy(scaled.y).std()) or 1.0
@@ -88,7 +90,10 @@ def build_surface(smoother: Smoother, bandwidth: Bandwidth, tol: float) -> Surfa
 
 def _axes(rows: ScaledRows, x: np.ndarray) -> Axes | None:
     """Return the axes, unless there are no numeric columns that matter, or too many."""
-    owners, codes = rows.columns.owners, combination_codes(rows.terms.factor_of)
+    owners, codes = (
+        rows.columns.owners[: rows.columns.count],
+        combination_codes(rows.terms.factor_of),
+    )
     columns = [j for j, v in enumerate(owners) if not v.levels and (v.in_distance or v.in_model)]
     if not 0 < len(columns) <= _MOST_COLUMNS or codes.sum() * np.finfo(x.dtype).eps > 1:
         return None

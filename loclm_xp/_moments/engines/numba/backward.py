@@ -8,6 +8,7 @@ runs of planes or features, its values from `Pairs.per_query` or `per_row`, and 
 import numpy as np
 
 from ...._backend import Array
+from ...._geometry.kernels import APEX
 from ..base import ERROR, GAIN, HIT, PULL, WEIGHT
 from .compiling import aligned, compiled, inline, unmanaged
 from .links import exp, linked
@@ -155,8 +156,10 @@ def _weigh(
         j, squared = picks[i], load(products, (3, i, 0))
         u2 = (squared - load(groups, (group, at + 2, 0))) * load(groups, (group, at + 3, 0))
         if outer:
-            u = sqrt(u2) if inner == 3 else one
-            base = 1 - u2 * u
+            u = one if inner == 2 else sqrt(u2)
+            base = 1 - (u if inner == 1 else u2 * u)
+            if inner == 1:
+                u = if_less(APEX, u2, 1 / u, 0.0)
             lower = base * base if outer == 3 else base if outer == 2 else one
             weight, slope = lower * base, lower * u * (-inner * outer / 2)
         else:

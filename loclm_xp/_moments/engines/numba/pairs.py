@@ -30,7 +30,10 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
         scale = -scale / 2
     elif kernel.inner == 3:
         scale = np.minimum(scale * np.sqrt(scale), np.finfo(scale.dtype).max)
-    widest, finest = limit.max(axis=0), radius.min(axis=0) ** 2
+    elif kernel.inner == 1:
+        scale = np.sqrt(scale)
+    # The triangular kernel needs distances from differences, as a radius of 0 does.
+    widest, finest = limit.max(axis=0), radius.min(axis=0) ** 2 * (kernel.inner != 1)
     queries, *per_query = map(_in_whole_vectors, (queries, limit, widest, finest, scale, least))
     planes = queries[:0] if features.planes is None else _in_whole_vectors(features.planes)
     link, observed, damping, split = features.linking or (0, None, queries[0], 0)

@@ -138,10 +138,11 @@ def weigh(
         distance = load(squared, (0, row, 0))
         if outer:
             raised = distance
-            if inner == 3 and is_first:  # the other radii share this square root
-                raised = distance * sqrt(absolute(distance))
+            if inner != 2 and is_first:  # the other radii share this square root
+                raised = sqrt(absolute(distance))
+                raised = distance * raised if inner == 3 else raised
                 store(squared, (1, row, 0), raised)
-            elif inner == 3:
+            elif inner != 2:
                 raised = load(squared, (1, row, 0))
             base = 1 - raised * scale
             weight = base * base if outer > 1 else base

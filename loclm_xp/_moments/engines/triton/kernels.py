@@ -51,8 +51,10 @@ def _kernel_at(
         weights = tl.exp(u2 * -0.5)
         slopes = weights * -0.5
     else:
-        u = tl.sqrt(u2) if INNER == 3 else tl.full(u2.shape, 1, u2.dtype)
-        base, lower = 1 - u2 * u, tl.full(u2.shape, 1, u2.dtype)
+        u = tl.full(u2.shape, 1, u2.dtype) if INNER == 2 else tl.sqrt(u2)
+        base, lower = 1 - (u if INNER == 1 else u2 * u), tl.full(u2.shape, 1, u2.dtype)
+        if INNER == 1:  # it has no slope at its apex
+            u = tl.where(u2 > 1e-16, 1 / tl.maximum(u, 1e-8), 0.0)
         for _ in tl.static_range(OUTER - 1):
             lower = lower * base
         weights, slopes = lower * base, lower * u * (-0.5 * INNER * OUTER)

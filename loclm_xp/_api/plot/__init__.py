@@ -1,0 +1,74 @@
+"""Pictures of a fit and of a tuning run."""
+
+from typing import Any
+
+from ..._data.variables import Variable
+from ..._inference.state import FitState
+from ..._messages import UserValueError, listing, quiet
+from .axes import new_axes
+from .curves import MOST_CURVES, NAMED_CURVES, draw_curves
+from .maps import draw_diagnostics, draw_map
+from .picture import Picture
+from .tuning import plot_tuning
+
+__all__ = ["plot_fit", "plot_tuning"]
+
+
+def plot_fit(
+    state: FitState, ax: Any, on: Any, band: dict[str, Any] | None, response: int | str,
+    style: dict[str, Any],
+) -> Any:  # fmt: skip
+    """Draw what `on` names, or else the picture that suits the regressors."""
+    picture, schema = Picture(state, response), state.training.schema
+    band = band if state.settings.quantile is None else None
+    numeric = [variable for variable in schema.variables if not variable.levels]
+    factors = [variable for variable in schema.variables if variable.levels]
+    globe = sorted((v for v in numeric if v.sphere), key=lambda v: v.sphere != "lon")
+    groups, is_one = schema.grouping.count, len(picture.responses) == 1
+    wants_residuals = on in ("residuals", ["residuals"]) if isinstance(on, str | list) else False
+    with quiet():  # a grid has corners far from the data
+        if wants_residuals or (on is None and (groups > MOST_CURVES or not schema.variables)):
+            axes = new_axes(ax, 2)
+            draw_diagnostics(picture, axes, style)
+        elif on is None and (globe or (len(numeric) == 2 and is_one and not picture.labelled)):
+            axes = new_axes(ax, len(picture.responses))
+            draw_map(picture, axes, globe or numeric, style)
+        elif (
+            on is None
+            and len(numeric) == 1
+            and not factors[1:]
+            and _levels(factors) <= NAMED_CURVES
+        ):
+            axes = new_axes(ax, 1)
+            draw_curves(picture, axes[0], numeric[0], factors, band, style)
+        else:
+            panels = _named(state, on)
+            axes = new_axes(ax, len(panels), share_y=True)
+            if len(axes) < len(panels):
+                # One pair of axes could only ever hold the diagnostics of several regressors.
+                if on is None:
+                    return plot_fit(state, ax, "residuals", band, response, style)
+                raise UserValueError(f"on names {len(panels)} regressors, so ax must be as many.")
+            for index, (own, variable) in enumerate(zip(axes, panels, strict=False)):
+                draw_curves(picture, own, variable, [], band, style, with_legend=not index)
+                if ax is None and not own.get_subplotspec().is_first_col():
+                    own.set_ylabel("")
+    return axes[0].figure
+
+
+def _levels(factors: list[Variable]) -> int:
+    return max((len(factor.levels) for factor in factors), default=0)
+
+
+def _named(state: FitState, on: Any) -> list[Variable]:
+    variables = state.training.schema.variables
+    if on is None:
+        return list(variables)
+    known = {variable.key: variable for variable in variables}
+    known = {state.training.schema.label(v): v for v in variables} | known
+    names = [on] if isinstance(on, str | int) else list(on)
+    if not names or any(name not in known for name in names):
+        raise UserValueError(
+            f"on must be 'residuals' or some of {listing(v.key for v in variables)}, not {on!r}."
+        )
+    return [known[name] for name in names]

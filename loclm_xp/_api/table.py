@@ -1,0 +1,55 @@
+"""Results as named columns."""
+
+from typing import Any
+
+import numpy as np
+
+from .._backend import to_numpy
+from .._data.table import Source
+from .._inference import results
+from .._inference.state import FitState
+
+
+def columns_of(
+    state: FitState, newdata: Any, interval: str | None, level: float, coef: bool, variance: str,
+    debias: bool,
+) -> tuple[dict[str, np.ndarray], Source]:  # fmt: skip
+    """Return the columns of `Fit.table` on the host, and the kind of table that they belong in."""
+    training, schema, queries = state.training, state.training.schema, None
+    if newdata is not None:
+        queries = schema.encode(newdata, coef and not interval and state.settings.has_one_plane)
+    found = results.table(state, queries, interval, level, coef, variance, debias)
+    dtype = np.float32 if training.is_float32 else np.float64
+    tables = {name: to_numpy(values).astype(dtype, copy=False) for name, values in found.items()}
+    widened = np.greater(tables.pop("widened"), 0).any(axis=0)
+    planes: dict[str, np.ndarray] = {}
+    if coef:
+        sides = {"coef": tables.pop("coef"), "se": tables.pop("coef_se", None)}
+        in_model = [True, *(v.in_model and state.settings.degree > 0 for v in schema.owners)]
+        intercept = "(intercept)" if "intercept" in schema.columns else "intercept"
+        for slot, name in enumerate([intercept, *schema.columns]):
+            if in_model[slot]:
+                planes |= {f"{s}_{name}": v[slot] for s, v in sides.items() if v is not None}
+    if "local_r2" in tables:
+        planes["local_r2"] = tables.pop("local_r2")
+    suffixes = [f"_{name}" for name in training.responses] if training.y_shape else [""]
+    columns = {
+        name + suffix: values[j]
+        for j, suffix in enumerate(suffixes)
+        for name, values in (tables | planes).items()
+    }
+    source = (
+        training.source if queries is None else Source(queries.table.library, queries.table.index)
+    )
+    return columns | {"widened": widened}, source
+
+
+def as_table_of(source: Source, columns: dict[str, np.ndarray]) -> Any:
+    if source.library == "pandas":
+        import pandas as pd
+
+        return pd.DataFrame(columns, source.labels)
+    import narwhals.stable.v2 as nw
+
+    frame = nw.from_dict(columns, backend=source.library)  # type: ignore[arg-type]
+    return frame.with_columns(nw.exclude("widened").fill_nan(None)).to_native()
