@@ -7,7 +7,7 @@ import sys
 import warnings
 from importlib import import_module
 
-from loclm_xp import LoclmWarning
+from loclm_xp import LoclmWarning, loclm
 
 from .harness import FAILURES
 
@@ -19,6 +19,7 @@ GROUPS = (
     "surface",
     "likelihood",
     "globe",
+    "corners",
     "autograd",
     "resources",
     "survey",
@@ -31,6 +32,7 @@ groups = parser.parse_args().groups or GROUPS[:-1]
 if set(groups) - set(GROUPS):
     parser.error(f"the groups are {', '.join(GROUPS)}")
 warnings.simplefilter("ignore", LoclmWarning)
+loclm([1, 2, 3], [1, 2, 3], engine="numba").fitted()  # "auto" takes Numba once it is loaded
 print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
 for group in groups:
     module = import_module(f"benchmarks.{group}")

@@ -9,6 +9,8 @@ from .bandwidth import Bandwidth, ranks_needed
 from .cells import Budget, Cells, alike, pieces
 from .space import Space
 
+_CLUMP = 64  # queries
+
 
 def line_cells(
     space: Space,
@@ -35,6 +37,7 @@ def line_cells(
         strip = np.floor(np.fmin(np.diff(coords) / (4 * reach[1:]), 1).cumsum())
         fences = np.flatnonzero(np.diff(strip, prepend=0)) + 1
     fences = np.unique(np.r_[fences, 0, coords.size])
+    fences = np.union1d(fences, _gaps(coords, fences))
     # Runs that are too long are cut into equal parts.
     parts = -(-np.diff(fences) // budget.cell)
     fences = np.interp(np.arange(parts.sum() + 1), np.r_[0, parts.cumsum()], fences).astype(int)
@@ -62,3 +65,15 @@ def line_cells(
             for part in pieces(same_size[same_width], budget.cells_per_block(size, width * leaf)):
                 leaves = (first[part, None] + np.arange(width)).clip(max=layout.shape[0] - 1)
                 yield Cells.of_runs(ids, start[part], stop[part], size, layout, leaves)
+
+
+def _gaps(coords: np.ndarray, fences: np.ndarray) -> np.ndarray:
+    """Return where a run of the sorted queries falls into clumps, which share no good origin."""
+    marks = np.arange(_CLUMP, coords.size - _CLUMP, _CLUMP)
+    runs = np.searchsorted(fences, marks[:-1], side="right")
+    extent = coords[fences[runs] - 1] - coords[fences[runs - 1]]
+    wide = marks[:-1][np.diff(coords[marks]) > extent / 4]
+    wide = wide[fences[np.searchsorted(fences, wide, side="right")] - wide > 2 * _CLUMP]
+    near = wide[:, None] + np.arange(_CLUMP + 1)
+    steps = np.diff(coords[near], axis=1)
+    return (wide + 1 + steps.argmax(axis=1))[steps.max(axis=1) > steps.sum(axis=1) / 2]

@@ -20,7 +20,7 @@ from .tree import Boxes
 
 _STEP = 2  # levels descended at once
 # Splitting a cell of Q queries pays if it has over 1 + _SPLIT / Q times the rows of one query.
-_SPLIT = 256
+_SPLIT = 512
 _MANY_NODES = 64  # above the leaves, a group with fewer candidates is never split early
 
 

@@ -80,10 +80,16 @@ class Boxes:
     def distances(self, nodes: Array, low: Array, high: Array) -> tuple[Array, Array]:
         """Return the least and greatest squared distances (G, K) from boxes (d, G) to nodes."""
         xp = namespace(low)
-        near = far = 0.0
-        for column in range(low.shape[0]):
-            start, end = gather(self.low[column, :], nodes), gather(self.high[column, :], nodes)
-            least, most = low[column, :, None], high[column, :, None]
-            near += clamp(xp.maximum(start - most, least - end), 0.0) ** 2
-            far += xp.maximum(end - least, most - start) ** 2
+        near, far = (
+            xp.zeros(nodes.shape, dtype=low.dtype, device=device_of(low)) for _ in range(2)
+        )
+        for column in range(low.shape[0]):  # in place, which keeps it in cache
+            ahead, behind = gather(self.low[column, :], nodes), -gather(self.high[column, :], nodes)
+            ahead -= high[column, :, None]
+            behind += low[column, :, None]
+            gap, span = clamp(xp.maximum(ahead, behind), 0.0), xp.minimum(ahead, behind)
+            gap *= gap
+            span *= span
+            near += gap
+            far += span
         return near, far

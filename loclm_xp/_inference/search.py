@@ -12,6 +12,7 @@ from .._data.training import Training
 from .criteria import Totals
 from .problems import for_each_stack
 from .robust import made_robust
+from .sampling import sample_rows
 from .settings import Settings
 from .smoother import Smoother
 from .stack_fit import StackFit
@@ -19,6 +20,34 @@ from .state import FitState, smoothers_of
 
 _COARSE, _FINE = 12, 6  # values tried over the whole range, then around the best of those
 _TOGETHER = 16  # values whose fits are held at once
+# In a search, a value that would take more multiply-adds than this is scored on a sample of rows.
+_MOST_WORK, _SAMPLE = 6e9, 3000
+
+
+class _Sample:
+    """Scores costly fits to one problem by how they differ, on some rows, from a cheap one."""
+
+    def __init__(self, smoother: Smoother, criterion: str) -> None:
+        x, y = (to_numpy(each)[:, 0] for each in (smoother.rows.x, smoother.rows.y))
+        self._how = (criterion, *sample_rows(x, y, _SAMPLE))
+        self._widest: tuple[StackFit, Totals] | None = None
+        self._correction: np.ndarray | None = None
+
+    def scored(self, fits: list[StackFit], known: dict[StackFit, Totals]) -> dict[StackFit, Totals]:
+        """`known` are fits that were scored on every row, from the narrowest."""
+        finite = [pair for pair in known.items() if not pair[0].bandwidth.is_infinite]
+        self._widest = finite[-1] if finite else self._widest
+        if not fits:
+            return {}
+        if self._correction is None:
+            self._correction = np.ones(1)
+            if self._widest:
+                seen = Totals.of_sample([self._widest[0]], *self._how)[0].loss
+                self._correction = np.divide(
+                    self._widest[1].loss, seen, np.ones_like(seen), where=seen > 0
+                )
+        found = zip(fits, Totals.of_sample(fits, *self._how), strict=True)
+        return {fit: own._replace(loss=own.loss * self._correction) for fit, own in found}
 
 
 class BandwidthSearch:
@@ -28,6 +57,8 @@ class BandwidthSearch:
         self._training, self._settings, self._criterion = training, settings, criterion
         self._smoothers = smoothers_of(training, settings)
         self._best: FitState | None = None
+        self._may_sample = False
+        self._samples: dict[int, _Sample] = {}  # by stack
         self.scores: dict[Any, float] = {}
 
     def compare(self, values: list[Any]) -> None:
@@ -44,6 +75,7 @@ class BandwidthSearch:
     def search(self) -> None:
         """Score a wide geometric grid of values, then a finer one around the best."""
         rule, (low, high) = self._settings.rule, self._range()
+        self._may_sample = not self._settings.robust  # whose weights need every row's fit
 
         def tidy(values: np.ndarray) -> list[Any]:
             if rule == "neighbors":
@@ -67,7 +99,7 @@ class BandwidthSearch:
     def _scored(self, values: list[Any]) -> Iterator[tuple[Any, float, list[StackFit]]]:
         def work(index: int) -> list[tuple[StackFit, Totals]]:
             fits = self._fits(self._smoothers[index], values)
-            return [(fit, Totals.of(fit, self._criterion)) for fit in fits]
+            return list(zip(fits, self._totals(index, fits), strict=True))
 
         members = [smoother.rows.members for smoother in self._smoothers]
         found = for_each_stack(work, members, self._training, self._settings.progress)
@@ -78,11 +110,28 @@ class BandwidthSearch:
         if self._settings.rule == "tau":  # it is part of the metric
             settings = replace(smoother.settings, bandwidth=values[0])
             smoother = Smoother.of(smoother.rows, self._training.schema, settings)
-        if len(values) == 1:
-            return [made_robust(smoother, values[0])]
-        bandwidths = [*map(smoother.bandwidth, values)]  # which share the distances
-        answers = smoother.estimate(smoother.at_rows(*bandwidths))
-        return [StackFit(smoother, b, known=a) for b, a in zip(bandwidths, answers, strict=True)]
+        return [made_robust(smoother, value) for value in values]
+
+    def _totals(self, index: int, fits: list[StackFit]) -> list[Totals]:
+        smoother = fits[0].smoother
+        is_large = (
+            self._may_sample and smoother.space.problems == 1 and smoother.space.rows > 4 * _SAMPLE
+        )
+        costly = [fit for fit in fits if is_large and smoother.work(fit.at_rows) > _MOST_WORK]
+        costly += [
+            fit for fit in fits if costly and fit.bandwidth.is_infinite and fit not in costly
+        ]
+        whole = [fit for fit in fits if fit not in costly]
+        if whole[1:]:  # they share the distances
+            answers = smoother.estimate(smoother.at_rows(*(fit.bandwidth for fit in whole)))
+            for fit, answer in zip(whole, answers, strict=True):
+                fit.known = answer
+        totals = {fit: Totals.of(fit, self._criterion) for fit in whole}
+        if is_large:
+            sample = self._samples.get(index) or _Sample(smoother, self._criterion)
+            self._samples[index] = sample
+            totals |= sample.scored(costly, totals)
+        return [totals[fit] for fit in fits]
 
     def _pooled(self, stacks: tuple[tuple[StackFit, Totals], ...]) -> float:
         """Return the criterion of all groups as one smoother, averaged over the responses.

@@ -27,7 +27,7 @@ from .._data.schema import Schema
 from .._geometry.bandwidth import Bandwidth
 from .._geometry.kernels import KERNELS
 from .._geometry.space import Space
-from .._local.dependence import Dependence
+from .._local.dependence import Dependence, own_shares
 from .._local.links import Link
 from .._local.request import Estimates, Request
 from .._local.stack import Loss, Stack
@@ -35,6 +35,7 @@ from .._messages import UserValueError, progress_bar
 from .._moments.engines import check_engine
 from .._run.backward import gradients
 from .._run.driver import Answer, Execution, evaluate, spread_from
+from .._run.plan import work_for
 from .scaling import ScaledRows, center_and_scale
 from .settings import Settings, tau_by_variable
 
@@ -104,6 +105,10 @@ class Smoother:
         with self._execution(request) as execution:
             return self._moved(spread_from(answer.trace, self._plain(request), execution))
 
+    def work(self, request: Request) -> float:
+        """Return about how many multiply-adds `estimate` would take."""
+        return work_for(self.stack, self._plain(request))
+
     def needs_gradient(self, request: Request) -> bool:
         return needs_gradient(*self._inputs(request))
 
@@ -144,16 +149,27 @@ class Smoother:
 
     @cached_property
     def dependence(self) -> Dependence | None:
-        if self.settings.ridge:  # which shares an effect among columns that depend on each other
-            return None
-        rows, counted = self.rows, _for_core(self.prior, self.settings) > 0
-        x, present = self.space.x, rows.present_terms
-        if rows.terms.rounds:  # their terms differ from query to query, and are judged there
-            x, present = (
-                x * beside(rows.terms.flat[:, None, None] * 1.0, x),
-                present & rows.terms.at(rows.terms.flat[:, None]),
-            )
-        return Dependence.find(rows.terms, x, counted, present)
+        terms, present = self.rows.terms, self.rows.present_terms
+        if terms.rounds:
+            present = present & terms.at(terms.flat[:, None])
+        doubtful = np.flatnonzero((present & (self._own_shares == 0)).any(axis=0))
+        return (
+            Dependence.find(terms, *self._flat_rows, doubtful, present) if doubtful.size else None
+        )
+
+    @property
+    def _flat_rows(self) -> tuple[Array, Array]:
+        """x and which rows count. The terms of rounds differ by query, and are judged there."""
+        terms, x = self.rows.terms, self.space.x
+        x = x * beside(terms.flat[:, None, None] * 1.0, x) if terms.rounds else x
+        return x, _for_core(self.prior, self.settings) > 0
+
+    @cached_property
+    def _own_shares(self) -> np.ndarray:
+        # A ridge shares an effect among columns that depend on each other.
+        if self.settings.ridge or len(self.rows.terms) == 1:
+            return np.ones((1, 1))
+        return own_shares(self.rows.terms, *self._flat_rows)
 
     @cached_property
     def kept(self) -> np.ndarray:
@@ -172,7 +188,13 @@ class Smoother:
         # The check loss is doubled, and is set against a ridge with weights of mean 1.
         unit = unit * 0 + 0.5 if link is Link.SIGN else unit
         loss = Loss(link, unit, float(self.settings.pseudo_count)) if link else None
-        return Stack(self.space, y, prior, terms, mask, float(self.settings.ridge), loss)
+        can_be_mixed = not terms.quadratic and not terms.rounds  # else products of terms coincide
+        is_collinear = can_be_mixed and bool(
+            (self.kept & (self._own_shares < 1e-4) & ~self.rows.terms.is_dummy[:, None]).any()
+        )
+        return Stack(
+            self.space, y, prior, terms, mask, float(self.settings.ridge), loss, is_collinear
+        )
 
     def _inputs(self, request: Request) -> tuple[Array, ...]:
         return self.rows.x, self.rows.y, self.prior, self.metric, request.queries

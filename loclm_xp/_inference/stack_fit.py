@@ -98,9 +98,12 @@ class StackFit:
 
     @cached_property
     def hat(self) -> Array:
-        found, link = self.exact(self.at_rows), self.rows.link
-        hat = self.prior * found.leverage
-        return hat * link.at(found.values[0, 0, :])[1] if link else hat
+        return self.prior * self.leverages(self.exact(self.at_rows))
+
+    def leverages(self, found: Estimates) -> Array:
+        """Return the hat values of rows of weight 1."""
+        link = self.rows.link
+        return found.leverage * link.at(found.values[0, 0, :])[1] if link else found.leverage
 
     @cached_property
     def count(self) -> Array:

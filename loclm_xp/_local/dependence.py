@@ -23,26 +23,23 @@ class Dependence:
     relations: np.ndarray  # (any, P, B): each combination of terms is zero on the rows
 
     @classmethod
-    def find(cls, terms: Terms, x: Array, counted: Array, present: np.ndarray) -> Self | None:
+    def find(
+        cls, terms: Terms, x: Array, counted: Array, doubtful: np.ndarray, present: np.ndarray
+    ) -> Self | None:
         """Return the dependence in rows x (d, B, N), or None if there is none.
 
-        Only the rows that are `counted` (B, N) and the terms that are `present` (P, B) matter.
+        Only the `doubtful` problems, the rows that are `counted` (B, N) and the terms that are
+        `present` (P, B) matter.
         """
-        if len(terms) == 1:
-            return None
-        # Full rank on a sample settles the question, and nearly always does.
-        step = max(1, x.shape[2] // (256 // x.shape[1] + 2 * len(terms)))
+        step = _stride(terms, x)
         sample, among = to_numpy(x[..., ::step]), to_numpy(counted[:, ::step])
-        doubtful = np.flatnonzero((present & ~_clearly_independent(terms, sample, among)).any(0))
-        if not doubtful.size:
-            return None
         stages = [(sample[:, doubtful], among[doubtful])] if step > 32 else []
         stages += [tuple(gather(a, indices(doubtful, x), axis=-2) for a in (x, counted))]
         for rows, among in ((to_numpy(a), to_numpy(b)) for a, b in stages):
             origin = _median(rows, among)
             # A median of the deviations: stray values do not move it.
             unit = _median(np.where(rows != origin, abs(rows - origin), 1), among)
-            ldl = _factor(terms, (rows - origin) / unit, among)
+            ldl = _factor(terms, (rows - origin) / unit, among, _tolerance(rows))
             dropped = (ldl.inverse == 0) & present[:, doubtful]
             if not dropped.any():
                 return None
@@ -74,11 +71,31 @@ class Dependence:
 
 
 @np.errstate(all="ignore")
-def _clearly_independent(terms: Terms, x: np.ndarray, counted: np.ndarray) -> np.ndarray:
-    """Return the terms (P, B) that even the normal equations show to be independent."""
+def own_shares(terms: Terms, x: Array, counted: Array) -> np.ndarray:
+    """Return (P, B) how much of each term's sum of squares the earlier ones leave, on a sample.
+
+    It is 0 unless the term is clearly independent, as nearly always it is.
+    """
+    step = _stride(terms, x)
+    x, counted = to_numpy(x[..., ::step]), to_numpy(counted[:, ::step])
     rows = (terms.at(x - x[..., :1]) * counted).transpose(1, 0, 2)
     gram = (rows @ rows.mT).transpose(1, 2, 0).copy()
-    return np.asarray(eliminate(gram, gram.diagonal().T * qr.rank_tolerance(x)).inverse > 0)
+    squares = gram.diagonal().T.copy()
+    inverse = eliminate(gram, squares * qr.rank_tolerance(x)).inverse
+    return np.where(inverse > 0, 1 / (inverse * squares), 0.0)
+
+
+def _stride(terms: Terms, x: Array) -> int:
+    return int(max(1, x.shape[2] // (256 // x.shape[1] + 2 * len(terms))))
+
+
+def _tolerance(x: np.ndarray) -> np.ndarray:
+    """Return one for each problem of x (d, B, n). Values that were float32 obey relations less."""
+    digits = np.frexp(x)[0]
+    were_float32 = (digits * 2**24 % 1 == 0).all(axis=(0, 2)) & (digits * 2**22 % 1).any(
+        axis=(0, 2)
+    )
+    return np.maximum(qr.rank_tolerance(x), were_float32 * 2.0**-19).astype(x.dtype)
 
 
 def _median(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
@@ -89,7 +106,7 @@ def _median(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
 
 
 @np.errstate(divide="ignore")
-def _factor(terms: Terms, offsets: np.ndarray, counted: np.ndarray) -> LDL:
+def _factor(terms: Terms, offsets: np.ndarray, counted: np.ndarray, tolerance: np.ndarray) -> LDL:
     step = 4096 + 4 * len(terms)
     summary = np.empty((len(terms), offsets.shape[1], 0), offsets.dtype)
     for start in range(0, offsets.shape[2], step):
@@ -99,4 +116,4 @@ def _factor(terms: Terms, offsets: np.ndarray, counted: np.ndarray) -> LDL:
         if start:
             summary = np.transpose(np.linalg.qr(summary.transpose(1, 2, 0), mode="r"), (2, 0, 1))
         summary = np.concatenate([summary, rows], axis=2)
-    return qr.factor(summary, summary[:0]).ldl
+    return qr.factor(summary, summary[:0], tolerance).ldl

@@ -36,9 +36,10 @@ class QR(NamedTuple):
         return self.basis @ (xp.permute_dims(remainders, (2, 0, 1)) @ steps)
 
 
-def factor(columns: Array, responses: Array) -> QR:
+def factor(columns: Array, responses: Array, tolerance: Array = None) -> QR:
     """Factor columns (P, q, N) and responses (t, q, N) that are already times root weights."""
-    xp, count, tolerance = namespace(columns), columns.shape[0], rank_tolerance(columns)
+    xp, count = namespace(columns), columns.shape[0]
+    tolerance = rank_tolerance(columns) if tolerance is None else tolerance
     basis, r = xp.linalg.qr(xp.permute_dims(columns, (1, 2, 0)))
     rotated = xp.matrix_transpose(basis) @ xp.permute_dims(responses, (1, 2, 0))
     # R has the geometry of the columns in at most P rows, so Gram-Schmidt on it is cheap.

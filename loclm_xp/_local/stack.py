@@ -39,6 +39,7 @@ class Stack:
     kept: Array | None  # (P, B): 1 for the terms that each problem has, unless all have all
     ridge: float = 0.0
     loss: Loss | None = None
+    is_collinear: bool = False  # the sums of its terms' products would lose too many digits
     _tables: dict[Layout, tuple[Array, Array]] = field(default_factory=dict, init=False)
 
     @property

@@ -55,6 +55,11 @@ class Terms:
         return Terms(tuple(sorted(linear)), tuple(sorted(quadratic)), self.factor_of)
 
     @cached_property
+    def is_dummy(self) -> np.ndarray:
+        """(P,)"""
+        return np.array([bool(t) and self.factor_of[t[0]] is not None for t in self.monomials])
+
+    @cached_property
     def flat(self) -> np.ndarray:
         """(d,): false for the columns of the rounds."""
         return ~np.isin(np.arange(len(self.factor_of)), [j for own in self.rounds for j in own])

@@ -11,6 +11,7 @@ from .._geometry.rounds import turned
 from .._geometry.space import of_problems
 from .._local.request import Fits, LocalCoefficients, Request
 from .._local.stack import Stack
+from . import orthogonal
 from .engines.base import Engine, Features
 from .linked import linked_fits
 from .neighbourhoods import CenteredRows, Neighbourhoods
@@ -25,6 +26,7 @@ class Way(NamedTuple):
     engine: Engine
     dtype: Any
     shared: CenteredRows | None  # else each cell has its own origin
+    share: float = 1.0  # about how many of a cell's candidates have weight at a query
 
 
 def moment_fits(
@@ -69,9 +71,12 @@ def moment_fits(
 
     fits, levers, rounds = [], request.from_intercept(queries, problems), stack.terms.rounds
     offsets, places = turned(offsets, queries, rounds), queries if rounds else None
+    basis = rows.basis
+    if basis is not None:
+        basis = xp.broadcast_to(basis, (*basis.shape[:3], *cells.queries.shape))
     for which in range(len(request.bandwidths)):
         parts = (part[..., which, :, :] for part in (weight_error, rms_of_y, sums, abs_sums))
-        known = QuerySums(*map(flat, (levers, offsets, places, left_out, kept, *parts)))
+        known = QuerySums(*map(flat, (levers, offsets, places, basis, left_out, kept, *parts)))
         solved = solve_sums(stack, request, known, limits_for(coords))
         dual = solved.duals[:, 0, :]
         if rounds:  # from here on they meet the rows' terms, but for a gradient's, which are turned
@@ -88,6 +93,10 @@ def moment_fits(
             around = near.under(which)
             minimum, stands = linked_fits(stack, request, cells, around, known, found.accepted)
             found = minimum.in_place_of(found, found.accepted & stands)
+        if request.for_gradient and found.whole and known.basis is not None:
+            b, a = found.whole.coefficients, found.whole.dual[:, None, :]
+            b, a = (orthogonal.of_coefficients(known.basis, each) for each in (b, a))
+            found = found._replace(whole=found.whole._replace(coefficients=b, dual=a[:, 0, :]))
         fits.append(found)
     return fits
 
@@ -109,7 +118,7 @@ def _centered(
     """Return the queries (d, C, Q), the rows, and the former's offsets and coordinates."""
     queries, problems = gather(request.queries, cells.queries), cells.problems
     rows = way.shared or CenteredRows.about(
-        queries, stack, stack.candidates(cells), problems, way.dtype
+        queries, stack, stack.candidates(cells), problems, way.dtype, way.share
     )
     rows = rows.for_cells(queries.shape[1])
     offsets = queries - rows.origin

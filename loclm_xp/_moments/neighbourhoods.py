@@ -7,8 +7,9 @@ import numpy as np
 
 from .._backend import Array, contract, gather, indices, namespace
 from .._geometry.kernels import Kernel
-from .._geometry.space import push_away
+from .._geometry.space import of_problems, push_away
 from .._local.stack import Candidates, Stack
+from . import orthogonal
 from .engines.base import Engine, Features, Weighting
 
 
@@ -19,12 +20,22 @@ class CenteredRows(NamedTuple):
     coords: Array  # (distance columns, C, N)
     terms: Array  # (P + t, C, N)
     prior: Array  # (C, N)
+    basis: Array | None = None  # (2, P, P, C, 1), if the terms were made orthogonal
 
     @classmethod
     def about(
-        cls, points: Array, stack: Stack, rows: Candidates, problems: np.ndarray, dtype: Any
+        cls,
+        points: Array,
+        stack: Stack,
+        rows: Candidates,
+        problems: np.ndarray,
+        dtype: Any,
+        share: float = 1.0,
     ) -> Self:
-        """Take the origin from points (d, C, any): a median, which no outlier can drag off."""
+        """Take the origin from points (d, C, any): a median, which no outlier can drag off.
+
+        About `share` of the rows have weight at a point.
+        """
         space, xp, step = stack.space, stack.space.xp, max(1, points.shape[-1] // 15)
         sample = xp.sort(points[..., step // 2 :: step], axis=-1, stable=False)
         middle = sample.shape[-1] // 2
@@ -32,16 +43,27 @@ class CenteredRows(NamedTuple):
         offsets = rows.x - origin
         # Measured from a lone query, dummies too, its ties are at exactly 0 on any engine.
         steps = rows.x - points if points.shape[-1] == 1 else offsets
-        arrays = (space.coords(steps, problems), stack.terms.summed.at(offsets, rows.y), rows.prior)
-        coords, terms, prior = (xp.astype(array, dtype, copy=False) for array in arrays)
-        return cls(origin, push_away(coords, rows.padding), terms, prior)
+        coords, terms = space.coords(steps, problems), stack.terms.summed.at(offsets, rows.y)
+        basis, count = None, len(stack.terms)
+        if stack.is_collinear:
+            counted = (rows.prior > 0)[None, ...]
+            if stack.kept is not None:
+                counted = counted & (of_problems(stack.kept, problems)[..., None] > 0)
+            basis = orthogonal.basis_for(stack.terms, terms[:count, ...], counted, coords, share)
+            terms[:count, ...] = orthogonal.of_rows(basis, terms[:count, ...])
+        coords, terms, prior = (
+            xp.astype(a, dtype, copy=False) for a in (coords, terms, rows.prior)
+        )
+        return cls(origin, push_away(coords, rows.padding), terms, prior, basis)
 
     def for_cells(self, count: int) -> Self:
         """Spread over `count` cells whatever they share."""
         spread = namespace(self.origin).broadcast_to
         return type(self)(
             *(
-                a if a.shape[-2] == count else spread(a, (*a.shape[:-2], count, a.shape[-1]))
+                a
+                if a is None or a.shape[-2] == count
+                else spread(a, (*a.shape[:-2], count, a.shape[-1]))
                 for a in self
             )
         )
@@ -90,7 +112,7 @@ class Neighbourhoods:
         order = xp.argsort(xp.astype(~gather(marked, cells, axis=0), xp.int8), axis=1, stable=True)
         picks = order[:, : int(xp.max(counts))] + cells[:, None] * size
         if cells.shape[0] < marked.shape[0]:
-            rows = CenteredRows(*(gather(array, cells, axis=-2) for array in rows))
+            rows = CenteredRows(*(a if a is None else gather(a, cells, axis=-2) for a in rows))
         coords, radius, nearest = (
             gather(xp.reshape(array, (*array.shape[:-2], -1)), picks)
             for array in (self.coords, self.radius, self.nearest)

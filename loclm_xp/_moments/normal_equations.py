@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from .._backend import (
     Array,
+    beside,
     block_elements,
     contract,
-    device_of,
     gather,
     indices,
     namespace,
@@ -22,6 +22,7 @@ from .._local.ldl import LDL, Solution, broken_dependencies, eliminate, solve, t
 from .._local.request import Estimates, Request
 from .._local.ridge import Scatter, penalise
 from .._local.stack import Stack
+from . import orthogonal
 from .tangents import Tangents
 
 
@@ -45,6 +46,7 @@ class QuerySums(NamedTuple):
     queries: Array  # (d, q), from where the intercept is
     offsets: Array  # (d, q) from the origin, and turned
     places: Array | None  # (d, q): the queries themselves, if the model has rounds
+    basis: Array | None  # (2, P, P, q), if the terms were made orthogonal
     left_out: Array | None  # (q,)
     kept: Array | None  # (P, q): 1 for the terms that the query's problem has
     weight_error_ulps: Array  # (q,)
@@ -108,6 +110,7 @@ def normal_equations(
     """Return the targets (P, K, q), [X'WX, X'Wy] (P, P + t, q) and the terms' `abs_sums`."""
     xp, count, slots = stack.space.xp, len(stack.terms), stack.products.slots
     targets = request.targets(stack.terms, known.queries, known.offsets)
+    targets = targets if known.basis is None else orthogonal.of_targets(known.basis, targets)
     system = gather(known.sums, indices(slots, known.sums), axis=0)
     system, squares = (xp.astype(a, stack.y.dtype, copy=False) for a in (system, known.abs_sums))
     if known.places is not None:
@@ -149,10 +152,13 @@ def _solve(stack: Stack, request: Request, known: QuerySums, limits: _Limits) ->
         scatter = Scatter.of_sums(stack.terms, system[:, :count, :])
         penalise(system, stack.ridge, stack.terms, known.offsets, scatter)
         squares = _with_penalty(squares, stack, known.offsets, scatter)
+    spreads = None if known.basis is None else orthogonal.spreads(system, targets[:, 0, :])
     ldl = eliminate(system, squares * limits.pivot)
     solution, norms = solve(ldl, targets), xp.sqrt(squares)
 
     good = _error_in_ulps(solution, norms, known) < limits.error / limits.eps
+    if known.basis is not None:
+        good &= orthogonal.keeps_rank(known.basis, ldl, spreads)
     conditioning, lacks_support = contract(squares, ldl.inverse), None
 
     if xp.any(ldl.inverse == 0):
@@ -205,10 +211,9 @@ def _judge_rank_loss(
     stack: Stack, targets: Array, ldl: LDL, solution: Solution, norms: Array, limits: _Limits
 ) -> tuple[Array, Array]:
     """Return which targets (K, q) the sums are enough to judge, and which are undetermined."""
-    xp, size, terms = stack.space.xp, target_size(targets, norms), stack.terms
-    flags = [bool(term) and terms.factor_of[term[0]] is not None for term in terms.monomials]
+    xp, size = stack.space.xp, target_size(targets, norms)
     # A dummy is either dependent or far from it, but a numeric column can be nearly dependent.
-    dummy = xp.asarray(flags, device=device_of(norms))[:, None]
+    dummy = beside(stack.terms.is_dummy[:, None], norms)
     suspect = broken_dependencies(ldl, solution, norms, limits.gap * size)
     clear = broken_dependencies(ldl, solution, norms, limits.gap**0.4 * size)
     undetermined = xp.any(clear & (dummy | (norms == 0))[:, None, :], axis=0)

@@ -68,8 +68,7 @@ class Plan:
     def first(cls, stack: Stack, request: Request, engine: str, dtype: Any) -> Self:
         """Return the plan for the first pass over all the queries."""
         space, survey = stack.space, _survey(stack, request)
-        work = request.count * _candidates(space, survey) * (stack.products.left.size + 50)
-        work *= _turns(stack)
+        work = _work(stack, request, survey)
         chosen = choose_engine(engine, Job(space.x, work, survey.on_line))
         if chosen.name == "array" and float32_is_reduced(space.x):
             dtype = space.x.dtype
@@ -130,7 +129,9 @@ class Plan:
 
     def way(self) -> Way:
         if not self.one_origin:
-            return Way(self.engine, self.dtype, None)
+            return Way(
+                self.engine, self.dtype, None, min(1, self.survey.neighbours / self._candidates)
+            )
         rows = self.stack.arranged(self.space.by_problem())
         shared = CenteredRows.about(rows.x, self.stack, rows, np.zeros(1, np.intp), self.dtype)
         return Way(self.engine, self.dtype, shared)
@@ -170,7 +171,7 @@ class Plan:
 
     @property
     def _on_host_line(self) -> bool:
-        return self.survey.on_line and self.engine.name == "numba"
+        return self.survey.on_line and is_numpy(self.space.x)
 
     @property
     def _leaf(self) -> int:
@@ -238,17 +239,35 @@ class Plan:
 
 
 def bandwidths_that_share_a_pass(stack: Stack, request: Request) -> list[list[int]]:
-    """Group the bandwidths. Those that visit every pair share their distances; others go alone."""
+    """Group the bandwidths, from the narrowest. Those that visit about the same pairs share them."""
     if len(request.bandwidths) == 1:
         return [[0]]
-    alone, together = [], []
-    for which, bandwidth in enumerate(request.bandwidths):
-        survey = _survey(stack, replace(request, bandwidths=(bandwidth,)))
-        if survey.prune or survey.on_line or not bandwidth.ranks.size:
-            alone.append([which])
-        else:
-            together.append(((bandwidth.ranks.max(), bandwidth.rank_weights.sum()), which))
-    return alone + ([[which for _, which in sorted(together)]] if together else [])
+    surveys = [_survey(stack, replace(request, bandwidths=(each,))) for each in request.bandwidths]
+    sizes = [(b.ranks.max(initial=-1), b.rank_weights.sum()) for b in request.bandwidths]
+    groups: list[list[int]] = []
+    most = 0
+    for which in sorted(range(len(surveys)), key=sizes.__getitem__):
+        rows = _candidates(stack.space, surveys[which])
+        is_alone = surveys[which].on_line or not request.bandwidths[which].ranks.size
+        if is_alone or rows > most:
+            groups.append([])
+            most = 0 if is_alone else 4 * rows
+        groups[-1].append(which)
+    return groups
+
+
+def work_for(stack: Stack, request: Request) -> float:
+    """Return about how many multiply-adds a request takes, where one column is as good as free."""
+    survey = _survey(stack, request)
+    is_free = (survey.on_line and is_numpy(stack.y)) or (
+        request.bandwidths[0].is_infinite and not stack.loss
+    )
+    return 0 if is_free else _work(stack, request, survey)
+
+
+def _work(stack: Stack, request: Request, survey: Survey) -> float:
+    pairs = request.count * _candidates(stack.space, survey) * _turns(stack)
+    return float(pairs * (stack.products.left.size + 50))
 
 
 def _turns(stack: Stack) -> int:

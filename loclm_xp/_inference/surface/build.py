@@ -13,6 +13,7 @@ from ..._geometry.bandwidth import Bandwidth
 from ..._geometry.rounds import EARTH
 from ..._geometry.space import combination_codes
 from ..._local.request import Request
+from ..sampling import sample_rows
 from ..scaling import ScaledRows
 from ..smoother import Smoother
 from .grid import EXACT, Axes, Surface
@@ -41,7 +42,8 @@ def build_surface(smoother: Smoother, bandwidth: Bandwidth, tol: float) -> Surfa
         if axes.codes.any()
         else (np.zeros(1), np.zeros(x.shape[1], np.intp))
     )
-    rows, shares = _sample(x[axes.columns], to_numpy(scaled.y)[:, 0])
+    size = max(_FEWEST_CHECKED, int(_CHECKED_PAIRS / x.shape[1]))
+    rows, shares = sample_rows(x[axes.columns], to_numpy(scaled.y)[:, 0], size)
 
     def exact(design: np.ndarray, dtype: str | None = None) -> np.ndarray:
         """Return the responses' fits, then the radius."""
@@ -107,22 +109,3 @@ def _axes(rows: ScaledRows, x: np.ndarray) -> Axes | None:
     margin = (stop - start) * 1e-6
     frame = np.stack([center, scale, start - margin, stop - start + 2 * margin])
     return Axes(np.array(columns), frame[..., None], codes)
-
-
-def _sample(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return rows to check, and the share of all rows that each stands for.
-
-    Extreme rows are drawn more often: with heavy tails, a few of them hold most of the error.
-    """
-    count = x.shape[1]
-    size = max(_FEWEST_CHECKED, int(_CHECKED_PAIRS / count))
-    if count <= size:
-        return np.arange(count), np.full(count, 1 / count)
-    chance = np.full(count, 2.0 / count)
-    for block in (x - x.mean(axis=1, keepdims=True), y):
-        squares = block**2
-        chance += (squares / (squares.sum(axis=1, keepdims=True) + 1e-300)).mean(axis=0)
-    ladder = np.cumsum(chance)
-    draws = (np.arange(size) + np.random.default_rng(0).random(size)) / size
-    rows, times = np.unique(np.searchsorted(ladder, draws * ladder[-1]), return_counts=True)
-    return rows, times * ladder[-1] / (chance[rows] * size * count)

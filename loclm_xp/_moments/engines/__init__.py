@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cache, wraps
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from traceback import walk_tb
 from typing import NamedTuple, ParamSpec, TypeVar
 
@@ -19,8 +20,8 @@ Result = TypeVar("Result")
 
 NAMES = ("auto", "array", "numba", "triton")
 
-# Loading Numba takes about as long as the array engine takes for this many multiply-adds.
-_NUMBA_LOAD = 4e9
+# The multiply-adds on which Numba saves the time that it takes to load, and to compile.
+_NUMBA_LOAD, _NUMBA_COMPILE = 1.5e10, 2e11
 _work_without_numba = 0.0
 
 _COMPILERS = {"numba": "numba", "llvmlite": "numba", "triton": "triton"}  # package: its engine
@@ -154,5 +155,18 @@ def _best_for(job: Job) -> str:
         return "triton" if on_gpu(job.like) and not why_unusable("triton", job.like) else "array"
     # Numba is loaded once the work done without it would have paid for that.
     _work_without_numba += job.work
-    repays = _work_without_numba > _NUMBA_LOAD or f"{__name__}.numba" in sys.modules
+    repays = f"{__name__}.numba" in sys.modules or _work_without_numba > _NUMBA_COMPILE
+    repays = repays or (_work_without_numba > _NUMBA_LOAD and _numba_has_compiled())
     return "numba" if repays and job.work > 1e6 and not why_unusable("numba", job.like) else "array"
+
+
+@cache
+def _numba_has_compiled() -> bool:
+    """Look where Numba keeps its code. Asking it would take half of what loading it does."""
+    chosen, beside = os.environ.get("NUMBA_CACHE_DIR"), Path(__file__).parent / "numba/__pycache__"
+    homes = [chosen] if chosen else ["~/.cache/numba", "~/Library/Caches/numba"]
+    folders = [found for home in homes for found in Path(home).expanduser().glob("numba_*")]
+    return any(
+        any(folder.glob("select*.nbi")) or any(folder.glob("running*.nbi"))
+        for folder in folders + [beside] * (not chosen)
+    )

@@ -10,6 +10,7 @@ from ..._backend import (
     clamp,
     contract,
     device_of,
+    gather,
     is_numpy,
     kth_smallest,
     namespace,
@@ -33,6 +34,8 @@ from .base import (
 
 
 def kth_distances(queries: Array, rows: Array, ranks: np.ndarray) -> Array:
+    if rows.shape[0] == 1 and (rows.shape[1] == 1 or queries.shape[2] * rows.shape[2] > 1 << 14):
+        return _kth_on_line(queries[0, ...], rows[0, ...], ranks)
     xp, (left, right) = namespace(queries), distance_factors(queries, rows)
     found = xp.empty((len(ranks), *left.shape[:2]), dtype=left.dtype, device=device_of(left))
     for cells, some in pair_tiles(left, right.shape[2], 4 * _tile_elements(left)):
@@ -41,7 +44,24 @@ def kth_distances(queries: Array, rows: Array, ranks: np.ndarray) -> Array:
     return xp.sqrt(clamp(found, 0.0))
 
 
+def _kth_on_line(queries: Array, rows: Array, ranks: np.ndarray) -> Array:
+    """The rank + 1 nearest rows are a run of the sorted rows, which moves on at each midpoint."""
+    xp, found = namespace(rows), []
+    ranks = np.broadcast_to(ranks, (len(ranks), rows.shape[0]))
+    for q, x, own in zip(*map(xp.unstack, (queries, xp.sort(rows, axis=1))), ranks.T, strict=True):
+        for rank in own.tolist():
+            first, last = x[: x.shape[0] - rank], x[rank:]
+            start = (
+                xp.searchsorted((first[:-1] + last[1:]) / 2, q) if rank + 1 < x.shape[0] else None
+            )
+            ends = (end[0] if start is None else gather(end, start) for end in (first, last))
+            found.append(xp.maximum(*(xp.abs(q - end) for end in ends)))
+    return xp.permute_dims(xp.reshape(xp.stack(found), (*ranks.T.shape, -1)), (1, 0, 2))
+
+
 def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: Features) -> Sums:
+    if is_numpy(rows) and rows.shape[0] == 1 and rows.shape[2] > 2048 and features.planes is None:
+        rows, features = _with_ties_merged(rows, features)
     xp, (left, right) = namespace(queries), distance_factors(queries, rows)
     kernel, radius, _, power = weighting
     inv_radius_sq, least, _ = weighting.bounds()
@@ -68,6 +88,17 @@ def weighted_sums(queries: Array, rows: Array, weighting: Weighting, features: F
                 for own, part_of in parts:
                     sums[which, cells, some, part_of] += own @ tile[cells, :, part_of]
     return Sums(xp.permute_dims(sums, (3, 0, 1, 2)))
+
+
+def _with_ties_merged(rows: np.ndarray, features: Features) -> tuple[np.ndarray, Features]:
+    """Add up the features of adjacent rows that tie on a line, if most do."""
+    starts = np.flatnonzero(np.r_[True, (rows[0, :, 1:] != rows[0, :, :-1]).any(axis=0)])
+    if 4 * starts.size > rows.shape[2] or features.left.size > 64:
+        return rows, features
+    terms, pairs = features.terms, zip(features.left, features.right, strict=True)
+    sums = [np.add.reduceat(terms[i] * terms[j] * features.prior, starts, axis=1) for i, j in pairs]
+    ones, each = np.ones_like(sums[0]), np.arange(len(sums))
+    return rows[..., starts], Features(np.stack([ones, *sums]), ones, 0 * each, each + 1, each)
 
 
 def _with_planes(

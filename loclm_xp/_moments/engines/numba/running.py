@@ -179,6 +179,9 @@ def _sweep_side(
             if fresh:
                 # At a row, as a heavy tail's weight is; and well ahead, so that it lasts.
                 origin, unit = x[(new_start + 3 * new_stop - 1) // 4], h if 0 < h < np.inf else 1.0
+                outermost = x[new_stop - 1 if side > 0 else new_start]
+                # Across a gap, rows have so little weight that only an origin there shows it.
+                origin = outermost if abs(outermost - q) > 30 * abs(origin - q) else origin
                 scale = 1 / unit
                 start = stop = new_start
                 moments[:] = 0

@@ -1,0 +1,69 @@
+"""Nearly dependent columns, made orthogonal before their products are summed.
+
+A fit does not change when each term has some of the earlier ones taken from it. Nor does any
+pivot, so columns are left out by the same rule.
+"""
+
+import numpy as np
+
+from .._backend import Array, beside, contract, namespace
+from .._local.ldl import LDL, eliminate, solve
+from .._local.qr import RANK_TOLERANCE
+from .._local.terms import Terms
+
+_SAMPLE = 1024
+
+
+def basis_for(terms: Terms, values: Array, counted: Array, coords: Array, share: float) -> Array:
+    """Return T and its inverse (2, P, P, C, 1), from the terms (P, C, N) at some rows.
+
+    T times the terms is about orthogonal on the `share` of the rows that are nearest the origin of
+    their `coords`, of those that are `counted` (P or 1, C, N). It leaves dummies as they are.
+    """
+    xp, step = namespace(values), max(1, int(values.shape[2] * share) // _SAMPLE)
+    rows, coords = xp.where(counted[..., ::step], values[..., ::step], 0.0), coords[..., ::step]
+    if share < 1:
+        squared = contract(coords, coords)
+        reach = xp.sort(squared, axis=1)[:, int(share * squared.shape[1]), None]
+        rows = xp.where(squared <= reach, rows, 0.0)
+    rows = xp.permute_dims(rows, (1, 0, 2))
+    gram = rows @ rows.mT
+    floor = xp.linalg.diagonal(gram).T * (4 * xp.finfo(gram.dtype).eps)
+    identity = beside(np.eye(len(terms))[..., None], values) + 0 * floor[:1, None, :]
+    basis = solve(eliminate(xp.permute_dims(gram, (1, 2, 0)), floor), identity).gaps
+    stays = beside(terms.is_dummy[:, None, None], values) | ~xp.all(xp.isfinite(basis), axis=(0, 1))
+    basis = xp.where(stays, identity, basis)
+    inverse = xp.permute_dims(xp.linalg.inv(xp.permute_dims(basis, (2, 0, 1))), (1, 2, 0))
+    return xp.stack([basis, inverse])[..., None]
+
+
+def of_rows(basis: Array, values: Array) -> Array:
+    """Return T times the terms (P, C, N)."""
+    xp = namespace(values)
+    matrices = xp.permute_dims(basis[0, ..., 0], (2, 0, 1))
+    return xp.permute_dims(matrices @ xp.permute_dims(values, (1, 0, 2)), (1, 0, 2))
+
+
+def of_targets(basis: Array, targets: Array) -> Array:
+    """Return T (2, P, P, q) times targets (P, K, q)."""
+    columns = namespace(basis).permute_dims(basis[0, ...], (1, 0, 2))
+    return contract(columns[:, :, None, :], targets[:, None, :, :])
+
+
+def of_coefficients(basis: Array, coefficients: Array) -> Array:
+    """Return coefficients (P, any, q) of the new terms as those of the original ones."""
+    return contract(basis[0, :, :, None, :], coefficients[:, None, :, :])
+
+
+def spreads(system: Array, query: Array) -> Array:
+    """Return the weighted norms (P, q) of the terms about the query's, from X'WX (P, P + t, q)."""
+    xp, count = namespace(system), query.shape[0]
+    squares = xp.linalg.diagonal(xp.permute_dims(system[:, :count, :], (2, 0, 1))).T
+    return xp.sqrt(xp.abs(squares - query * (2 * system[:, 0, :] - query * system[0, 0, :])))
+
+
+def keeps_rank(basis: Array, ldl: LDL, norms: Array) -> Array:
+    """Return where (q,) no column that was kept is near to what the plain way would leave out."""
+    xp = namespace(norms)
+    original = contract(xp.abs(xp.permute_dims(basis[1, ...], (1, 0, 2))), norms[:, None, :])
+    return xp.all(ldl.inverse * (1.5 * RANK_TOLERANCE * original) ** 2 < 1, axis=0)
