@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 
 import pytest
+from matplotlib import pyplot
 from support import allow_warnings
 
 import loclm_xp
@@ -26,6 +27,7 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch, r
     for needs_gpu, code in re.findall(r"(<!-- needs a GPU -->\n)?```python\n(.*?)```", text, re.S):
         if not needs_gpu or request.config.getoption("--cuda"):
             exec(compile(code, page.name, "exec"), names)
+    pyplot.close("all")
     for block in re.findall(r"```sh\n(.*?)```", text, re.S):
         for command in re.findall(r"loclm-xp (.*)", block):
             assert main(shlex.split(command)) == 0
@@ -34,6 +36,26 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch, r
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
             assert anchor in [re.sub(r"[^\w ]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def code_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S))
+
+
+def test_the_readme_shows_what_its_example_prints(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    exec(code_of("README.md"))
+    assert f"```text\n{capsys.readouterr().out}```" in (ROOT / "README.md").read_text()
+
+
+def test_the_discontinuity_is_rdrobusts(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    exec(code_of("docs/recipes.md"), names := {})
+    assert names["jump"] == pytest.approx(7.414370, abs=1e-6)
+    assert names["se"] == pytest.approx(1.458874, rel=0.05)
+    robust = names["sides"].interval({"margin": 0, "won": [False, True]}, debias=True)
+    assert robust.fit[1] - robust.fit[0] == pytest.approx(8.321681, abs=1e-6)
+    assert (robust.se**2).sum() ** 0.5 == pytest.approx(2.065124, rel=0.05)
 
 
 def test_the_reference_names_everything_public():

@@ -239,7 +239,7 @@ class Plan:
 
 
 def bandwidths_that_share_a_pass(stack: Stack, request: Request) -> list[list[int]]:
-    """Group the bandwidths, from the narrowest. Those that visit about the same pairs share them."""
+    """Group the bandwidths, from the narrowest. Those that visit similar pairs share them."""
     if len(request.bandwidths) == 1:
         return [[0]]
     surveys = [_survey(stack, replace(request, bandwidths=(each,))) for each in request.bandwidths]
