@@ -7,6 +7,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _options_are_flags = False
@@ -138,6 +139,11 @@ def listing(items: Iterable[object], most: int = 10, total: int | None = None) -
     rest = (total or len(shown)) - most
     more = f" and {rest:,} more" if rest > 0 else ""
     return ", ".join(shown[:most]) + more if shown else "none"
+
+
+def in_problems(marked: Any) -> str:
+    """Return where something holds, from a flag for each problem; nothing if there is only one."""
+    return f" in {marked.sum():,} of {marked.size:,} groups or responses" if marked.size > 1 else ""
 
 
 def counted(count: int, noun: str) -> str:

@@ -9,7 +9,7 @@ import torch
 
 from ._api.loclm import prepare
 from ._backend import host_view, needs_gradient
-from ._data.training import Roles
+from ._data.regressors import Roles
 from ._inference import results
 from ._inference.settings import Settings, each_value
 from ._inference.state import FitState

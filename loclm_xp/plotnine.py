@@ -7,6 +7,7 @@ import pandas as pd
 from plotnine import stat_smooth
 
 from ._api.smoothing import curve
+from ._inference.settings import RADIUS_RULES
 
 __all__ = ["smooth"]
 
@@ -19,7 +20,9 @@ def smooth(data: pd.DataFrame, xseq: Any, params: dict[str, Any]) -> pd.DataFram
     """
     options, grid = dict(params["method_args"]), np.asarray(xseq, float)
     # plotnine's default of 0.75 is its own object, and so is told from one that the user typed.
-    if params["span"] is not stat_smooth.DEFAULT_PARAMS["span"]:
+    default = stat_smooth.DEFAULT_PARAMS["span"]
+    has_radius = any(rule in options for rule in RADIUS_RULES)
+    if params["span"] != default or (params["span"] is not default and not has_radius):
         options["span"] = params["span"]
     level = params["level"] if params["se"] else None
     found = curve(data["x"], data["y"], data.get("weight"), grid, level, options)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
-from sklearn.metrics import r2_score
+from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     assert_all_finite,
@@ -119,14 +119,27 @@ class LocalLinearRegressor(MultiOutputMixin, RegressorMixin, _Estimator):
         return self._predict(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the R^2 of the predictions, times any exposure. `y` may be on a GPU."""
-        predictions = self.predict(X)
+        """Return the R^2 of the predictions, times any exposure. `y` may be on a GPU.
+
+        For quantiles it is the mean share of the check loss that they explain.
+        """
+        predictions, y, weights = self.predict(X), _on_host(y), _on_host(sample_weight)
+        successes = self.model_._state.training.successes
+        if successes and None not in successes:
+            y = (np.asarray(y, object).reshape(len(y), -1) == np.array(successes, object)) * 1.0
+        if self.quantile is not None:
+            each = predictions if np.ndim(self.quantile) else predictions[..., None]
+            scores = [
+                d2_pinball_score(y, each[..., j], sample_weight=weights, alpha=level)
+                for j, level in enumerate(np.ravel(self.quantile))
+            ]
+            return float(np.mean(scores))
         if self.exposure is not None:
             table = as_table(X, "X")
             exposure = table.read(table.position(self.exposure, "exposure"))
             assert isinstance(exposure, Numbers)
             predictions = (predictions.T * to_numpy(exposure.since())).T
-        return float(r2_score(_on_host(y), predictions, sample_weight=_on_host(sample_weight)))
+        return float(r2_score(y, predictions, sample_weight=weights))
 
 
 @dataclass(repr=False, eq=False, kw_only=True)

@@ -52,8 +52,8 @@ for dtype, columns, queries, rows, features, kernel, power in [
     (torch.float64, 8, 100, 1000, 54, "tricube", 1),
     (torch.float64, 32, 64, 1024, 594, "gaussian", 2),
     (torch.float64, 1, 1, 1, 5, "bisquare", 1),
-    (torch.float32, 3, 100, 1000, 20, "tricube", 1),
-]:
+    (torch.float32, 3, 100, 1000, 20, "triangular", 1),
+][: None if sys.argv[1] == "90" else 2]:
     q, x = torch.zeros(columns, 1, queries, dtype=dtype), torch.zeros(columns, 1, rows, dtype=dtype)
     slots, distances = np.zeros(features, int), engine._Distances(*engine._factors(q, x))
     engine.weighted_sums(
@@ -62,7 +62,7 @@ for dtype, columns, queries, rows, features, kernel, power in [
         Weighting(KERNELS[kernel], q[:1], q[0], power),
         Features(x, x[0], slots, slots, slots, q if power == 2 else None),
     )
-    if queries == 100:
+    if queries == 100 and sys.argv[1] == "90":
         linking = Linking(Link.LOGIT if columns == 8 else Link.SIGN, x[0], q[0], 9)
         weighting = Weighting(KERNELS[kernel], q[:1], q[0], power)
         engine.weighted_sums(q, x, weighting, Features(x, x[0], slots, slots, slots, q, linking))

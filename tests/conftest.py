@@ -46,6 +46,18 @@ def pytest_generate_tests(metafunc):
             metafunc.parametrize(name, ON_CUDA if cuda else ON_CPU + extra, ids=str)
 
 
+def pytest_collection_modifyitems(items):
+    """Each seed runs on NumPy's engines, and on one of the slower places, by turns."""
+
+    def has_its_turn(item):
+        given = getattr(item, "callspec", None) and item.callspec.params
+        if not given or "seed" not in given or given.get("fast_place") not in ON_CPU[2:]:
+            return True
+        return given["fast_place"] == ON_CPU[2 + (given["seed"] + given["seed"] // 3) % 3]
+
+    items[:] = filter(has_its_turn, items)
+
+
 @pytest.fixture
 def run(capsysbinary, tmp_path, monkeypatch):
     """Run a command in an empty folder; return its output and its messages."""

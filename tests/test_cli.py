@@ -185,7 +185,7 @@ def test_other_columns_and_awkward_names_come_out_as_they_went_in(run, tmp_path)
         'x"); drop table t; --',
     )
     lines = (folder / "o'ut.csv").read_text().splitlines()
-    assert [line.rpartition(",")[0] for line in lines] == [header, *rows]
+    assert [line.rsplit(",", 2)[0] for line in lines] == [header, *rows]
 
 
 def test_parquet_keeps_its_types(run, shops):
@@ -196,7 +196,7 @@ def test_parquet_keeps_its_types(run, shops):
     run("predict shops.csv new.parquet --response sales -o out.parquet")
     assert (
         parquet.read_table("out.parquet")
-        .drop("prediction")
+        .drop(["prediction", "widened"])
         .equals(parquet.read_table("new.parquet"))
     )
 

@@ -195,7 +195,7 @@ def test_a_decimal_comma_is_no_delimiter(run, name):
 @pytest.mark.parametrize("text", ["x", "x\n", "x\n\n \n"])
 def test_a_header_alone_gives_a_header_alone(run, line, text):
     Path("new.csv").write_text(text)
-    assert run("predict m new.csv")[0] == "x,prediction\n"
+    assert run("predict m new.csv")[0] == "x,prediction,widened\n"
 
 
 def test_unused_columns_of_any_type_reach_a_csv(run, line):
@@ -206,7 +206,7 @@ def test_unused_columns_of_any_type_reach_a_csv(run, line):
         "tags": [[1, 2], None],
     }
     parquet.write_table(pa.table(table), "new.parquet")
-    rows = [row.rpartition(",")[0] for row in run("predict m new.parquet")[0].splitlines()]
+    rows = [row.rsplit(",", 2)[0] for row in run("predict m new.parquet")[0].splitlines()]
     assert rows[1:] == ['1,0.5,00:00:00.000000001,"[1, 2]"', "2,2,,"]
 
 

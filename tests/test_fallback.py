@@ -17,8 +17,9 @@ from loclm_xp._moments.engines.numba import compiling, pairs, running
 
 @pytest.fixture(autouse=True)
 def _no_failure_outlives_its_test(monkeypatch):
-    monkeypatch.setattr(engines, "_failures", {})
-    monkeypatch.setattr(engines, "_untold", {})
+    monkeypatch.setattr(engines, "FAILURES", noted := {})
+    monkeypatch.setattr(engines.failures, "FAILURES", noted)
+    monkeypatch.setattr(engines.failures, "_untold", {})
 
 
 def failing_in(package):
@@ -82,7 +83,7 @@ def test_a_numba_that_cannot_be_imported_is_done_without(tmp_path):
     script = f"""
 import sys; sys.path.insert(0, {str(tmp_path)!r})
 import numpy, loclm_xp
-loclm_xp._moments.engines._NUMBA_LOAD = 0
+loclm_xp._moments.engines._NUMBA_COMPILE = 0
 x = numpy.random.default_rng(0).normal(size=(400, 2))
 print(loclm_xp.loclm(x, x[:, 0]).summary().engine)
 """

@@ -296,7 +296,7 @@ def test_gradcheck(place, options):
         pytest.skip("the layer takes tensors, and the interpreter is slow")
     (x, y), queries = sample(32, 2), sample(6, 2, seed=1)[0]
     layer = LocalLinear(**options, engine=place.engine)
-    arrays = [x, expit(y), queries, 1 + y**2]
+    arrays = [x, expit(y), queries, (1 + y**2) / np.repeat([1, 9], 16)]
     inputs = [
         torch.tensor(a, device=place.device).unflatten(0, (2, -1)).requires_grad_() for a in arrays
     ]
@@ -354,3 +354,26 @@ def test_bad_input_is_refused_with_its_cause(y, options, message):
 def test_a_family_has_no_interval_for_a_new_row():
     with pytest.raises(ValueError, match="for its mean only"):
         loclm([1, 2, 3, 4], [0, 1, 0, 1], family="binomial").interval(kind="prediction")
+
+
+@allow_warnings
+def test_a_fit_at_its_limit_has_no_error_or_coefficients_and_numpy_says_nothing():
+    fit = loclm(np.arange(9), np.zeros(9), family="poisson")
+    assert np.isnan(fit.interval().se).all()
+    assert np.isnan(fit.coef()).all()
+    assert loclm(np.arange(9), 2 ** np.arange(9), family="poisson").predict(1e4) == np.inf
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"family": "binomial"},
+        {"family": "poisson"},
+        {"family": "poisson", "exposure": np.full(60, 0.01)},
+    ],
+)
+def test_weights_that_sum_to_one_are_not_swamped_by_the_pseudo_count(options):
+    x, eta = sample(60, 1)
+    y, weights = drawn("binomial", eta), 1 + np.arange(60) % 2
+    fits = [loclm(x, y, weights=weights / unit, **options) for unit in (weights.sum(), 1.5)]
+    assert_close(fits[0].interval().upper, fits[1].interval().upper)

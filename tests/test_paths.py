@@ -172,7 +172,8 @@ loclm_xp.loclm(range(50), [i * i for i in range(50)]).predict(3)
 heavy = "numba pandas torch cupy triton scipy sklearn dask duckdb pyarrow matplotlib narwhals"
 print(*[name for name in heavy.split() if name in sys.modules])
 import numpy as np
-x = np.random.default_rng(0).normal(size=(9000, 8))
+x = np.random.default_rng(0).normal(size=(13000, 8))
+loclm_xp._moments.engines._numba_has_compiled = lambda: True
 print(loclm_xp.loclm(x, x[:, 0] ** 2).summary().engine)
 """
     output = subprocess.run(

@@ -163,3 +163,10 @@ def test_seaborn_draws_our_curve_and_band_for_each_group(orient):
     band = loclm(rows["Petal.Length"], rows["Sepal.Length"], "auto").interval(grid)
     assert_close(curve, band.fit)
     assert_close(ax.patches[-1].get_xy()[:, int(orient == "x")].max(), band.upper.max())
+
+
+def test_dots_take_matplotlibs_keywords():
+    fit = loclm(dataset("georgia")[["lon", "lat", "PctFB", "PctBach"]], "PctBach", lonlat=(0, 1))
+    for on in (None, "residuals"):
+        dots = fit.plot(on=on, lw=2, s=5).axes[0].collections[0]
+        assert (dots.get_linewidth()[0], dots.get_sizes()[0]) == (2, 5)

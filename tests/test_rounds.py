@@ -293,3 +293,16 @@ def test_a_new_latitude_is_checked_too():
     table, y = world(20)
     with pytest.raises(ValueError, match="'lat' of newdata, at position 0, is 91"):
         loclm(table, y, **ROUND).predict(table.assign(lat=91))
+
+
+def test_a_period_of_times_needs_its_unit(run):
+    clock, y = [f"{hour}:30" for hour in range(24)], np.arange(24) % 5
+    pd.DataFrame({"t": clock, "y": y}).to_csv("t.csv", index=False)
+    assert (
+        "a bare number, but it holds times"
+        in run("fit t.csv --response y --periodic t=24", status=1)[1]
+    )
+    assert "such as 24h" in run("fit t.csv --response y --periodic t=often", status=1)[1]
+    out = run("predict t.csv --response y --periodic T=24h")[0]
+    assert_close(predictions(out), loclm(np.arange(24), y, periodic={0: 24}).fitted())
+    run("plot t.csv --response y --periodic t=1day --on T -o t.png")

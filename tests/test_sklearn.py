@@ -104,3 +104,21 @@ def test_an_exposure_is_a_column_and_is_scored_on_the_counts():
     assert model.score(x, y) == pytest.approx(
         1 - np.mean((model.predict(x) * x["n"] - y) ** 2) / y.var(ddof=0)
     )
+
+
+def test_quantiles_are_scored_by_their_check_loss():
+    x, y = sample(80, 1)
+    model, scores = LocalLinearRegressor(quantile=[0.2, 0.9]).fit(x, y), []
+    for level, fitted in zip(model.quantile, model.predict(x).T, strict=True):
+        misses = np.array([y - fitted, y - np.quantile(y, level)])
+        ours, constant = np.maximum(level * misses, (level - 1) * misses).sum(axis=1)
+        scores.append(1 - ours / constant)
+    assert model.score(x, y) == pytest.approx(np.mean(scores), abs=0.01)
+
+
+def test_two_codes_are_scored_as_0_and_1():
+    x, y = sample(60, 1)
+    scores = [
+        LocalLinearRegressor(family="binomial").fit(x, c).score(x, c) for c in (y > 0, 1 + (y > 0))
+    ]
+    assert scores[0] == scores[1] > 0

@@ -100,6 +100,10 @@ def test_coefficients_need_only_the_places(fast_place):
     ]
     pd.testing.assert_frame_equal(places, whole.drop(columns="prediction"))
     assert_close(fit.coef(data[["X", "Y"]].to_numpy())[:, 2], whole["coef_PctFB"])
+    assert fit.table([*data.drop(columns="PctBach").iloc[0]], coef=True).shape == (
+        1,
+        whole.shape[1],
+    )
     for call in (fit.predict, loclm(data, "PctBach", degree=2, **GWR).coef):
         with pytest.raises(ValueError, match="lacks the column 'PctFB'"):
             call(data[["X", "Y"]])
@@ -120,3 +124,15 @@ def test_the_command_writes_the_same_columns(run):
         pd.testing.assert_frame_equal(written, given.join(fit.table(given, coef=True, **options)))
     out = run("predict --response dist --name fit", CASES / "cars.csv")[0]
     assert out.startswith("speed,dist,fit,fit_widened\n")
+
+
+def test_no_column_is_lost_or_mislabelled():
+    x, y = sample(30, 1)
+    assert loclm(x, y, quantile=[0.1234561, 0.1234562]).table().shape == (30, 3)
+    fit = loclm({"u": x[:, 0]}, {"a": y, "u_a": -y})
+    with pytest.raises(ValueError, match="Two results would be named 'se_u_a'"):
+        fit.table(interval="confidence", coef=True)
+    with pytest.raises(ValueError, match="another fit than the coefficients"):
+        fit.table(interval="confidence", coef=True, debias=True)
+    with pytest.raises(ValueError, match="interval must be"):
+        fit.table(interval=True)

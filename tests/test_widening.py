@@ -54,7 +54,9 @@ def test_with_equal_weights_fitted_values_cannot_change(place):
     ids=["all pairs", "pruned", "line"],
 )
 def test_widening_stays_on_the_fast_way(fast_place, passes, rows, columns, options, monkeypatch):
-    monkeypatch.setattr("loclm_xp._run.plan._GPU_SEARCH", 0)  # a GPU would not prune so small a job
+    monkeypatch.setattr(
+        "loclm_xp._run.survey._GPU_SEARCH", 0
+    )  # a GPU would not prune so small a job
     (x, y), queries = sample(rows, columns), sample(400, columns, seed=1)[0] * 3
     predictions = to_numpy(fast_place.fit(x, y, **options).predict(queries))
     assert sum(count for _, count, _ in passes) > 1.15 * 400

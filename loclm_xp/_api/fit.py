@@ -11,6 +11,8 @@ from .._backend import Array, choose_backend
 from .._data.schema import Queries
 from .._data.table import Source
 from .._inference import results
+from .._inference.bands import intervals
+from .._inference.planes import coefficients
 from .._inference.state import FitState
 from . import store
 from .summary import Summary, describe, summarise
@@ -128,7 +130,7 @@ class Fit:
         to place, and "constant" does not. `debias` gives the interval of the fit of one degree
         more, which is for the true curve.
         """
-        found = results.intervals(self._state, self._encode(newdata), level, kind, variance, debias)
+        found = intervals(self._state, self._encode(newdata), level, kind, variance, debias)
         return Interval(*map(self._shaped, found.values()))
 
     @_on_its_device
@@ -142,7 +144,7 @@ class Fit:
         state, queries = self._state, None
         if newdata is not None:
             queries = state.training.schema.encode(newdata, state.settings.has_one_plane)
-        found = results.coefficients(state, queries, bool(se), variance)
+        found = coefficients(state, queries, bool(se), variance)
         return tuple(map(self._shaped, found.values())) if se else self._shaped(found["coef"])
 
     @_on_its_device
@@ -198,10 +200,8 @@ class Fit:
         """Return the same fit on another backend or device."""
         state = self._state
         target = choose_backend(backend, device, state.training.backend)
-        settings, learned = (
-            replace(state.settings, engine=engine),
-            (state.robustness, state.interpolations),
-        )
+        settings = replace(state.settings, engine=engine)
+        learned = state.robustness, state.interpolations
         return Fit(FitState.restored(state.training, settings, *learned, target))
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._backend import choose_backend, home_of
-from .._data.training import Given, Roles, Training, read_training
+from .._data.regressors import Roles
+from .._data.training import Given, Training, read_training
 from .._inference.criteria import CRITERIA
 from .._inference.search import BandwidthSearch
 from .._inference.settings import Settings, each_value, radius_rule
@@ -192,10 +193,8 @@ def prepare(
     """Check the arguments of `loclm`, the cheap ones first, and read its data."""
     settings, given = Settings.from_options(**options), Given.find(x, y, weights, exposure)
     home = home_of([*given.columns, *each_value(settings.bandwidth)])
-    place, roles = (
-        choose_backend(backend, device, home),
-        Roles(factors, distance_on, regress_on, by, periodic, lonlat, batches),
-    )
+    place = choose_backend(backend, device, home)
+    roles = Roles(factors, distance_on, regress_on, by, periodic, lonlat, batches)
     with place.active():
         training = read_training(given, roles, settings.degree, settings.family, place)
         if isinstance(settings.quantile, list):

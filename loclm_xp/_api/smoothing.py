@@ -19,6 +19,10 @@ def curve(
     """
     if np.ndim(options.get("quantile", 0)):
         raise UserValueError("A layer draws one quantile. Add a layer for each.")
+    if options.get("family") == "binomial" and np.max(y) > 1:  # a discrete scale counts from 1
+        raise UserValueError(
+            "A binomial curve needs y as numbers from 0 to 1, as (y == 'yes') * 1 is."
+        )
     band = {key: options[key] for key in ("kind", "variance", "debias") if key in options}
     options = {key: value for key, value in options.items() if key not in band}
     if all(options.get(rule) is None for rule in RADIUS_RULES):

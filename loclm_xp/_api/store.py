@@ -19,7 +19,8 @@ from .._data.numbers import is_duration
 from .._data.schema import Schema
 from .._data.training import Training
 from .._data.variables import Variable
-from .._inference.settings import METHOD_OPTIONS, Settings, tau_by_variable
+from .._inference.metric import tau_by_variable
+from .._inference.settings import METHOD_OPTIONS, Settings
 from .._inference.state import FitState, Interpolation
 from .._inference.surface import Surface
 from .._messages import UserTypeError, UserValueError

@@ -8,7 +8,7 @@ import numpy as np
 from .._backend import Array, to_numpy, untracked
 from .._inference.criteria import Totals, deviances, name_of
 from .._inference.noise import Noise
-from .._inference.results import dependent_columns
+from .._inference.planes import dependent_columns
 from .._inference.sandwich import Sandwich
 from .._inference.stack_fit import StackFit
 from .._inference.state import FitState
@@ -171,7 +171,8 @@ def _method(state: FitState) -> str:
         f"degree {settings.degree}",
     ]
     schema = state.training.schema
-    parts += [f"{schema.label(v)} of period {v.period:.6g}" for v in schema.variables if v.period]
+    for v in (variable for variable in schema.variables if variable.period):
+        parts.append(f"{schema.label(v)} of period {v.period:.6g}{' days' * (v.kind != 'number')}")
     parts += ["on the globe" for variable in schema.variables if variable.sphere == "lon"]
     if settings.quantile is not None:
         parts.append(f"quantile={settings.quantile}")

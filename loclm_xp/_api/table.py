@@ -1,5 +1,6 @@
 """Results as named columns."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from .._backend import to_numpy
 from .._data.table import Source
 from .._inference import results
 from .._inference.state import FitState
+from .._messages import UserValueError
 
 
 def columns_of(
@@ -18,7 +20,7 @@ def columns_of(
     training, schema, queries = state.training, state.training.schema, None
     if newdata is not None:
         queries = schema.encode(newdata, coef and not interval and state.settings.has_one_plane)
-    found = results.table(state, queries, interval, level, coef, variance, debias)
+    found = results.table(state, queries, interval or None, level, coef, variance, debias)
     dtype = np.float32 if training.is_float32 else np.float64
     tables = {name: to_numpy(values).astype(dtype, copy=False) for name, values in found.items()}
     widened = np.greater(tables.pop("widened"), 0).any(axis=0)
@@ -33,11 +35,13 @@ def columns_of(
     if "local_r2" in tables:
         planes["local_r2"] = tables.pop("local_r2")
     suffixes = [f"_{name}" for name in training.responses] if training.y_shape else [""]
-    columns = {
-        name + suffix: values[j]
-        for j, suffix in enumerate(suffixes)
-        for name, values in (tables | planes).items()
-    }
+    columns: dict[str, np.ndarray] = {}
+    for (j, suffix), (name, values) in product(enumerate(suffixes), (tables | planes).items()):
+        if name + suffix in columns:
+            raise UserValueError(
+                f"Two results would be named {name + suffix!r}. Rename a response."
+            )
+        columns[name + suffix] = values[j]
     source = (
         training.source if queries is None else Source(queries.table.library, queries.table.index)
     )

@@ -44,6 +44,17 @@ def dot(a: Array, b: Array) -> Array:
     return namespace(a).sum(a * b, axis=-1)
 
 
+def diagonal(matrices: Array) -> Array:
+    """Return (P, q) from matrices (P, P, q)."""
+    xp = namespace(matrices)
+    return xp.linalg.diagonal(xp.permute_dims(matrices, (2, 0, 1))).T
+
+
+def flat(array: Array) -> Array:
+    """Merge the last two axes."""
+    return namespace(array).reshape(array, (*array.shape[:-2], array.shape[-2] * array.shape[-1]))
+
+
 def gather(array: Array, index: Array, axis: int = -1) -> Array:
     """Like `take`, for a non-negative index of any shape."""
     if is_numpy(array):

@@ -52,10 +52,11 @@ def shaped(variable: Variable, shape: Any) -> Variable:
         raise UserTypeError(f"{name} names {variable.key!r}, which holds no numbers. Convert it.")
     if name == "lonlat":
         return replace(variable, sphere=shape)
-    if is_duration(shape) and variable.kind == "number":
-        raise UserTypeError(
-            f"The period of {variable.key!r} is a duration, but it holds no times. Pass a number."
-        )
+    if is_duration(shape) != (variable.kind != "number"):
+        fault = "a duration, but it holds no times. Pass a number"
+        if not is_duration(shape):
+            fault = "a bare number, but it holds times. Pass a duration, such as 24 hours"
+        raise UserTypeError(f"The period of {variable.key!r} is {fault}.")
     return replace(variable, period=in_days(shape, name) if is_duration(shape) else float(shape))
 
 

@@ -1,4 +1,4 @@
-"""What y must be for each family, and the rows that follow from it."""
+"""Reading y, the weights and any exposure, and what each family asks of them."""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -9,11 +9,45 @@ from .._backend import Array, Backend, namespace, to_numpy
 from .._messages import BadValue, UserValueError, listing, option
 from .labels import Label, Labels
 from .outcomes import Outcome
+from .schema import missing_values
+from .table import Table
 
 _MOST_COUNT = 1e30
 
 
-def read_proportions(
+def read_outcomes(
+    outcomes: list[Outcome], family: str, backend: Backend, missing: np.ndarray
+) -> tuple[Array, Array | None, tuple[Label | None, ...]]:
+    """Return y (t, n), any weights (1, n), and the labels of successes. Mark missing rows."""
+    numbers = {each.table.source: each.read(backend) for each in outcomes[1:]}
+    successes: tuple[Label | None, ...] = ()
+    if family == "binomial":
+        numbers["y"], successes = _read_proportions(outcomes[0], backend, "weights" in numbers)
+    else:
+        numbers["y"] = outcomes[0].read(backend)
+    for table in (outcome.table for outcome in outcomes):
+        gaps = missing_values(numbers[table.source], table.keys, table.source)
+        missing |= False if gaps is None else gaps.all(axis=0)
+        if table.source != "y":
+            _check_weights(to_numpy(numbers[table.source]), table)
+    y, weights, exposure = map(numbers.get, ("y", "weights", "exposure"))
+    if family == "poisson":
+        _check_counts(y, exposure, outcomes[0].table.keys)
+    elif exposure is not None:
+        raise UserValueError(f"exposure is for counts. Pass {option('family', 'poisson')} too.")
+    return *((y, weights) if exposure is None else _as_rates(y, weights, exposure)), successes
+
+
+def _check_weights(weights: np.ndarray, table: Table) -> None:
+    if len(table.keys) != 1:
+        raise UserValueError(f"{table.source} must be one column, not {len(table.keys)}.")
+    if (weights < 0).any():
+        row = int(np.argmax(weights < 0))
+        problem = f"is negative ({weights[0, row]:g}). {table.source.title()} must be 0 or more."
+        raise BadValue(table.source, table.keys[0], row, problem)
+
+
+def _read_proportions(
     y: Outcome, backend: Backend, has_trials: bool
 ) -> tuple[Array, tuple[Label | None, ...]]:
     """Return y (t, n) from 0 to 1 and, for each response of two labels, the one that is 1."""
@@ -35,13 +69,14 @@ def read_proportions(
 def _two_labels(column: Labels, key: Hashable) -> tuple[np.ndarray, Label] | None:
     if all(isinstance(label, bool) for label in column.labels):
         return None
-    used = np.unique(column.codes[column.codes >= 0]) if column.labels[2:] else [0, 1]
-    if len(used) != 2 or not column.labels[1:]:
-        labels = [column.labels[code] for code in used[: len(column.labels)]]
-        cure = "Compare it with one of them, as in y == " if labels[1:] else "Pass 0 or 1, or y == "
+    # Two declared categories are the two, whether or not both occur.
+    used = np.arange(2) if len(column.labels) == 2 else np.unique(column.codes[column.codes >= 0])
+    if used.size != 2:
+        labels = [column.labels[code] for code in used]
         raise UserValueError(
             f"{option('family', 'binomial')} needs two labels, but column {key!r} of y has "
-            f"{len(labels):,}: {listing(labels, 5)}. {cure}{[*labels, 'yes'][0]!r}."
+            f"{used.size:,}: {listing(labels, 5)}. "
+            f"Compare it with one, as in y == {listing(labels[:1])}."
         )
     return np.where(column.codes < 0, np.nan, column.codes == used[1]), column.labels[used[1]]
 
@@ -61,29 +96,33 @@ def _two_numbers(
     problem = (
         f"is {values[row]:g}, but {option('family', 'binomial')} needs 0 and 1, two labels, or "
         "proportions. Divide successes by their trials, and pass the trials as weights; "
-        "of more than two classes, compare y with one."
+        "of other codes for classes, compare y with one."
     )
     raise BadValue("y", key, row, problem)
 
 
-def check_counts(y: Array, exposure: Array | None, keys: list[Hashable]) -> None:
+def _check_counts(y: Array, exposure: Array | None, keys: list[Hashable]) -> None:
     """Take y (t, n) and any exposure (1, n)."""
     counts = to_numpy(y)
-    faults = {
-        f"but {option('family', 'poisson')} needs counts of 0 or more. Make it missing if it is a "
-        "code, or leave out the family.": counts < 0,
-        f"which is over the limit of {_MOST_COUNT:g}. Use a larger unit.": counts > _MOST_COUNT,
-    }
-    if exposure is not None:
-        fault = "but its exposure is 0. Correct either, or drop the row."
-        faults[fault] = (counts > 0) & (to_numpy(exposure) == 0)
-    for fault, marked in faults.items():
+
+    def refuse(marked: np.ndarray, fault: str) -> None:
         if marked.any():
             column, row = np.argwhere(marked)[0].tolist()
             raise BadValue("y", keys[column], row, f"is {counts[column, row]:g}, {fault}")
 
+    needs = f"but {option('family', 'poisson')} needs counts of 0 or more."
+    refuse(counts < 0, f"{needs} Make it missing if it is a code, or leave out the family.")
+    refuse(counts > _MOST_COUNT, f"which is over the limit of {_MOST_COUNT:g}. Use a larger unit.")
+    if exposure is not None:
+        unexposed = (counts > 0) & (to_numpy(exposure) == 0)
+        refuse(unexposed, "but its exposure is 0. Correct either, or drop the row.")
 
-def as_rates(y: Array, weights: Array | None, exposure: Array) -> tuple[Array, Array]:
+
+def _as_rates(y: Array, weights: Array | None, exposure: Array) -> tuple[Array, Array]:
     """Return y (t, n) over its exposure (1, n), which joins the weights (1, n)."""
     rates = y / namespace(y).where(exposure == 0, 1.0, exposure)
-    return rates, exposure if weights is None else weights * exposure
+    if weights is not None:  # as without an exposure, they count for at least a row on average
+        xp, positive = namespace(y), weights > 0
+        mean = xp.sum(xp.where(positive, weights, 0.0)) / xp.sum(xp.astype(positive, y.dtype))
+        exposure = exposure * weights / xp.where(mean < 1, mean, 1.0)
+    return rates, exposure

@@ -160,7 +160,8 @@ class Schema:
         if self.named and table.names is not None:
             is_whole = all(variable.key in table.names for variable in self.variables)
         else:
-            is_whole = len(near._as_rows(table).columns) != len(near.inputs)
+            is_one_row = table.is_vector and not table.names and table.rows == len(self.inputs)
+            is_whole = is_one_row or len(near._as_rows(table).columns) != len(near.inputs)
         if is_whole or len(kept) in (0, len(self.variables)):
             return self._read(table)
         found, numbers = near._read(table), []

@@ -35,6 +35,7 @@ class Sandwich:
 
     def errors(self, request: Request, local: bool, new_row: bool = False) -> Errors:
         """Return the model's variance or, if `local` and they say more, the residuals'."""
+        assert not new_row
         xp, found = self.fit.xp, self.fit.exact(replace(request, sandwich=True))
         by_residuals, by_model = xp.unstack(found.variance)
         variance = by_model / of_problems(untracked(self.fit.rows.weight_unit), request.problems)

@@ -69,8 +69,12 @@ class ScaledRows:
             largest = xp.max(untracked(weights), axis=1)
             counted = xp.astype(xp.count_nonzero(weights > 0, axis=1), y.dtype)
             mean = xp.sum(weights / largest[:, None], axis=1) / counted * largest
-            weight_unit = untracked(mean)  # trials and exposure count as they are given
-            weights = weights / (mean if settings.family == "gaussian" else weight_unit)[:, None]
+            weight_unit = untracked(mean)
+            if settings.family != "gaussian":
+                # Trials and exposure count as given. Under one trial a row, weights are not trials.
+                counts = (weight_unit >= 1) | bool(training.exposure)
+                mean, weight_unit = (xp.where(counts, weight_unit, own) for own in (mean, 1.0))
+            weights = weights / mean[:, None]
         center, scale = map(training.backend.move, _units_of_y(y, weights, sizes, settings.link))
 
         factor_of = tuple(v.position if v.levels else None for v in columns.owners)

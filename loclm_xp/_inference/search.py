@@ -12,7 +12,7 @@ from .._data.training import Training
 from .criteria import Totals
 from .problems import for_each_stack
 from .robust import made_robust
-from .sampling import sample_rows
+from .sample_scores import SampleScores
 from .settings import Settings
 from .smoother import Smoother
 from .stack_fit import StackFit
@@ -24,32 +24,6 @@ _TOGETHER = 16  # values whose fits are held at once
 _MOST_WORK, _SAMPLE = 6e9, 3000
 
 
-class _Sample:
-    """Scores costly fits to one problem by how they differ, on some rows, from a cheap one."""
-
-    def __init__(self, smoother: Smoother, criterion: str) -> None:
-        x, y = (to_numpy(each)[:, 0] for each in (smoother.rows.x, smoother.rows.y))
-        self._how = (criterion, *sample_rows(x, y, _SAMPLE))
-        self._widest: tuple[StackFit, Totals] | None = None
-        self._correction: np.ndarray | None = None
-
-    def scored(self, fits: list[StackFit], known: dict[StackFit, Totals]) -> dict[StackFit, Totals]:
-        """`known` are fits that were scored on every row, from the narrowest."""
-        finite = [pair for pair in known.items() if not pair[0].bandwidth.is_infinite]
-        self._widest = finite[-1] if finite else self._widest
-        if not fits:
-            return {}
-        if self._correction is None:
-            self._correction = np.ones(1)
-            if self._widest:
-                seen = Totals.of_sample([self._widest[0]], *self._how)[0].loss
-                self._correction = np.divide(
-                    self._widest[1].loss, seen, np.ones_like(seen), where=seen > 0
-                )
-        found = zip(fits, Totals.of_sample(fits, *self._how), strict=True)
-        return {fit: own._replace(loss=own.loss * self._correction) for fit, own in found}
-
-
 class BandwidthSearch:
     """Scores values of the radius parameter, holding on to the best fit only."""
 
@@ -58,7 +32,7 @@ class BandwidthSearch:
         self._smoothers = smoothers_of(training, settings)
         self._best: FitState | None = None
         self._may_sample = False
-        self._samples: dict[int, _Sample] = {}  # by stack
+        self._samples: dict[int, SampleScores] = {}  # by stack
         self.scores: dict[Any, float] = {}
 
     def compare(self, values: list[Any]) -> None:
@@ -66,9 +40,10 @@ class BandwidthSearch:
         step = 1 if self._settings.each_response or self._settings.rule == "tau" else _TOGETHER
         for start in range(0, len(values), step):
             for value, score, stacks in self._scored(values[start : start + step]):
-                self.scores[value], best = score, self._best and self._best.settings.bandwidth
+                self.scores[value] = score
+                best = None if self._best is None else self._best.settings.bandwidth
                 # Of two that tie, the smoother fit is the safer one.
-                if not best or (score, best) < (self.scores[best], value):
+                if best is None or (score, -value) < (self.scores[best], -best):
                     settings = replace(self._settings, bandwidth=value)
                     self._best = FitState(self._training, settings, stacks)
 
@@ -128,7 +103,7 @@ class BandwidthSearch:
                 fit.known = answer
         totals = {fit: Totals.of(fit, self._criterion) for fit in whole}
         if is_large:
-            sample = self._samples.get(index) or _Sample(smoother, self._criterion)
+            sample = self._samples.get(index) or SampleScores(smoother, self._criterion, _SAMPLE)
             self._samples[index] = sample
             totals |= sample.scored(costly, totals)
         return [totals[fit] for fit in fits]

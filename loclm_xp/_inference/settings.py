@@ -10,8 +10,6 @@ import numpy as np
 
 from .._backend import Array, is_array, to_numpy
 from .._data.numbers import in_days, is_duration
-from .._data.schema import Schema
-from .._data.variables import Variable
 from .._geometry.kernels import KERNELS
 from .._local.links import Link
 from .._messages import UserTypeError, UserValueError, listing, option
@@ -72,7 +70,8 @@ class Settings:
         if unknown:
             raise UserTypeError(f"loclm has no option {min(unknown)!r}.")
         rule, bandwidth = radius_rule(span, neighbors, tau)
-        kernel = kernel or ("gaussian" if rule == "tau" else "tricube")
+        if kernel is None:
+            kernel = "gaussian" if rule == "tau" else "tricube"
         options |= {"dtype": _dtype_name(dtype), "quantile": _levels(quantile)}
         return cls(rule, _own_copy(bandwidth), kernel, **options)
 
@@ -190,47 +189,6 @@ def _dtype_name(dtype: Any) -> str | None:
     if dtype is None:
         return None
     return (np.dtype(dtype).name if isinstance(dtype, type) else str(dtype)).rpartition(".")[2]
-
-
-def tau_by_variable(tau: Any, schema: Schema) -> list[float | Array]:
-    """Return tau for each variable, in its own units. A tensor stays one."""
-    everything = sorted(schema.variables + schema.constant, key=lambda variable: variable.position)
-    keys = [variable.key for variable in everything]
-    if isinstance(tau, list):
-        if len(tau) != len(keys):
-            raise UserValueError(
-                f"tau has {len(tau)} values, but x has the columns {listing(keys)}."
-            )
-        tau = dict(zip(keys, tau, strict=True))
-    if not isinstance(tau, Mapping):
-        tau = {variable.key: tau for variable in everything if variable.kind != "factor"}
-    unknown = [key for key in tau if key not in keys]
-    if unknown:
-        raise UserValueError(
-            f"tau names {listing(unknown)}, but the regressors are {listing(keys)}."
-        )
-    pair = [variable.key for variable in everything if variable.sphere]
-    if given := [tau[key] for key in pair if key in tau]:
-        if given[0] != given[-1]:
-            raise UserValueError(f"{listing(pair)} are one point, so they take one tau, in km.")
-        tau = {**tau, **dict.fromkeys(pair, given[0])}
-    return [_tau_of(variable, tau) for variable in schema.variables]
-
-
-def _tau_of(variable: Variable, tau: Mapping[Any, Any]) -> float | Array:
-    if not variable.in_distance or (variable.kind == "factor" and variable.key not in tau):
-        return 1.0
-    if variable.key not in tau:
-        raise UserValueError(f"tau has no value for the numeric column {variable.key!r}. Add one.")
-    value = tau[variable.key]
-    if not is_duration(value):
-        return value if is_array(value) and not isinstance(value, np.generic) else float(value)
-    if variable.kind in ("number", "factor"):
-        raise UserValueError(
-            f"tau is a duration, but column {variable.key!r} holds no dates. "
-            "Pass a mapping from each column's name to its tau."
-        )
-    return in_days(value, "tau")
 
 
 def each_value(tau: Any) -> list[Any]:

@@ -16,7 +16,6 @@ from .._backend import (
     gather,
     host_view,
     indices,
-    namespace,
     needs_gradient,
     select,
     to_numpy,
@@ -35,9 +34,10 @@ from .._messages import UserValueError, progress_bar
 from .._moments.engines import check_engine
 from .._run.backward import gradients
 from .._run.driver import Answer, Execution, evaluate, spread_from
-from .._run.plan import work_for
-from .scaling import ScaledRows, center_and_scale
-from .settings import Settings, tau_by_variable
+from .._run.survey import work_for
+from .metric import metric_of
+from .scaling import ScaledRows
+from .settings import Settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Smoother:
     @classmethod
     def of(cls, rows: ScaledRows, schema: Schema, settings: Settings) -> Self:
         distance_on = rows.distance_on or (0,)  # with none, the radius is infinite
-        metric = select(_metric(rows, schema, settings), distance_on)
+        metric = select(metric_of(rows, schema, settings), distance_on)
         x, sizes, kernel = _for_core(rows.x, settings), rows.members.sizes, KERNELS[settings.kernel]
         check_engine(settings.engine, x)
         factor_of = rows.terms.factor_of
@@ -186,7 +186,7 @@ class Smoother:
         mask = None if kept.all() else beside(kept * 1.0, y)
         link, unit = self.rows.link, _for_core(self.rows.weight_unit, self.settings)
         # The check loss is doubled, and is set against a ridge with weights of mean 1.
-        unit = unit * 0 + 0.5 if link is Link.SIGN else unit
+        unit = self.space.xp.full_like(unit, 0.5) if link is Link.SIGN else unit
         loss = Loss(link, unit, float(self.settings.pseudo_count)) if link else None
         can_be_mixed = not terms.quadratic and not terms.rounds  # else products of terms coincide
         is_collinear = can_be_mixed and bool(
@@ -231,40 +231,3 @@ class Smoother:
 def _for_core(array: Array, settings: Settings) -> Array:
     """CPU tensors go through NumPy, unless an engine that runs on tensors is asked for."""
     return host_view(array) if settings.engine in ("auto", "numba") else untracked(array)
-
-
-def _metric(rows: ScaledRows, schema: Schema, settings: Settings) -> Array:
-    """Return (d, B) what a difference in each column is multiplied by."""
-    backend, owners, unit = backend_of(rows.x), rows.columns.owners, rows.unit
-    xp = backend.xp
-    if settings.rule == "tau" and not settings.is_auto:
-        positions = [variable.position for variable in schema.variables]
-        taus = dict(zip(positions, tau_by_variable(settings.bandwidth, schema), strict=True))
-        each = [taus.get(owner.position, 1.0) for owner in owners]
-        each = [backend.move(np.asarray(tau) if isinstance(tau, float) else tau) for tau in each]
-        metric = unit / xp.stack(each)[:, None]
-    elif settings.standardises:
-        metric = xp.where(rows.numeric, 1 / _spreads(rows), 1.0)
-    else:  # a radius that comes from the distances has no unit of its own
-        counted = rows.columns.present & np.array([[owner.in_distance] for owner in owners])
-        largest = xp.max(xp.where(beside(counted, unit), unit, 0.0), axis=0)
-        metric = xp.where(beside(counted, unit), unit / xp.where(largest > 0, largest, 1.0), 1.0)
-    if settings.stretch is None:
-        return metric
-    stretch = backend.move(settings.stretch)
-    lon = [owner.position for owner in owners if owner.sphere == "lon"]
-    positions = [lon[0] if owner.sphere else owner.position for owner in owners]
-    return metric * gather(stretch, indices(positions, stretch))[:, None]
-
-
-def _spreads(rows: ScaledRows) -> Array:
-    """Return (d, B) each column's standard deviation or, in a round, that about its centroid."""
-    xp, spreads = namespace(rows.x), center_and_scale(rows.x, rows.members.sizes)[1]
-    if not rows.columns.rounds:
-        return spreads
-    varies = xp.max(untracked(rows.x), axis=2) > xp.min(untracked(rows.x), axis=2)
-    together = np.eye(spreads.shape[0])
-    for own in rows.columns.rounds:
-        together[np.ix_(own, own)] = 1
-    total = beside(together, spreads) @ xp.where(varies, spreads**2, 0.0)
-    return xp.sqrt(xp.where(total > 0, total, 1.0))

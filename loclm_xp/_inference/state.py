@@ -10,7 +10,7 @@ from .._backend import Array, Backend
 from .._cached import cached_property
 from .._data.limits import check_size
 from .._data.training import Training
-from .._messages import UserValueError, counted, listing, option, quiet, warn
+from .._messages import UserValueError, counted, in_problems, listing, option, quiet, warn
 from .noise import Noise
 from .placing import Collector, Places
 from .problems import Members, for_each_stack, stacks_of
@@ -185,13 +185,12 @@ def _smoothers(training: Training, settings: Settings, alone_above: int | None) 
 def _warn_of_constant_fits(stacks: list[StackFit]) -> None:
     flat, binary = (np.concatenate(each) for each in zip(*map(is_flattened, stacks), strict=True))
     if flat.any():
-        where = f" in {flat.sum():,} of {flat.size:,} groups or responses" if flat.size > 1 else ""
         cure = f"Try {option('robust', 0)}."
         if binary[flat].all():
             cure = f"For a y of two values, use {option('family', 'binomial')} instead of robust."
         warn(
-            f"The robust passes discarded all but one value of y{where}, so the fit is constant. "
-            + cure
+            f"The robust passes discarded all but one value of y{in_problems(flat)}, "
+            f"so the fit is constant. {cure}"
         )
 
 

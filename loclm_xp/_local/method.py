@@ -50,38 +50,24 @@ def plain_fits(
     if stack.kept is not None:
         kept = of_problems(stack.kept, cells.problems)
         design, targets = design * kept[:, :, None], targets * kept[:, None, :]
-    root = xp.sqrt(weights)
-    columns, responses, scatter, more = design * root, y * root, None, None
-    if stack.ridge:  # as more rows, whose responses are 0
+    scatter, penalty = None, None
+    if stack.ridge:
         scatter = Scatter.of_rows(stack.terms, design, weights)
-        more = penalty_rows(stack.terms, offsets, scatter) * stack.ridge**0.5
-        more = xp.permute_dims(more, (1, 2, 0))
-        zeros = xp.broadcast_to(xp.zeros_like(more[:1, ...]), (y.shape[0], *more.shape[1:]))
-        columns, responses = (
-            xp.concat([columns, more], axis=2),
-            xp.concat([responses, zeros], axis=2),
+        penalty = (
+            xp.permute_dims(penalty_rows(stack.terms, offsets, scatter), (1, 2, 0))
+            * stack.ridge**0.5
         )
-    factors = qr.factor(columns, responses)
+    factors = _factored(design, y, weights, penalty)
     solution, estimable = factors.estimate(targets)
 
     # A fit stands if it is estimable and not too noisy, or if the radius can grow no more.
-    shares = factors.smoother(solution)[
-        :, : weights.shape[1], :
-    ]  # (C, N, K): l over the root of the weights
+    shares = factors.smoother(solution)[:, : weights.shape[1], :]  # l over the root of the weights
     too_noisy = dot(shares[..., 0] ** 2, weights) > request.noise_limit**2
     accepted = (estimable[0, :] & ~too_noisy) | ~xp.isfinite(radius[:, 0])
     estimable[0, :] = factors.norms[0, :] > 0
-    found = Estimates(
-        xp.where(estimable[:, None, :], solution.values, xp.nan), solution.leverage[0, :]
-    )
-    if request.row_factors is not None:
-        each = xp.permute_dims(shares**2, (2, 0, 1)) * kernel  # l^2 / v
-        found = found._replace(
-            variance=dot(gather(request.row_factors, numbers)[:, None, ...], each)
-        )
-    if request.row_values is not None:
-        each = xp.where(weights > 0, kernel**2, 0.0)
-        found = found._replace(kernel_sums=dot(gather(request.row_values, numbers), each))
+    values = xp.where(estimable[:, None, :], solution.values, xp.nan)
+    sums = _sums_for_errors(request, shares, xp.where(weights > 0, kernel, 0.0), numbers)
+    found = Estimates(values, solution.leverage[0, :], **sums)
 
     # From a radius of 0, the next distance is known only with every row in view.
     closest = xp.sqrt(xp.min(xp.where(reachable > 0, reachable, xp.inf), axis=1, keepdims=True))
@@ -100,8 +86,32 @@ def plain_fits(
     # Another loss is minimised on the same neighbourhood.
     if stack.loss:
         held = HeldRows(stack.loss.link, design, y, weights, kernel)
-        fits = held.minimise(stack.loss, request, cells, factors.ldl, targets, more, fits)
+        fits = held.minimise(stack.loss, request, cells, factors.ldl, targets, penalty, fits)
     return fits, wider
+
+
+def _factored(design: Array, y: Array, weights: Array, penalty: Array | None) -> qr.QR:
+    """A ridge's penalty is more rows, whose responses are 0."""
+    xp, root = namespace(y), namespace(y).sqrt(weights)
+    if penalty is None:
+        return qr.factor(design * root, y * root)
+    zeros = xp.broadcast_to(xp.zeros_like(penalty[:1, ...]), (y.shape[0], *penalty.shape[1:]))
+    return qr.factor(
+        xp.concat([design * root, penalty], axis=2), xp.concat([y * root, zeros], axis=2)
+    )
+
+
+def _sums_for_errors(
+    request: Request, shares: Array, kernel: Array, numbers: Array
+) -> dict[str, Array]:
+    """Return the fields of `Estimates` that standard errors ask for."""
+    sums = {}
+    if request.row_factors is not None:
+        each = namespace(shares).permute_dims(shares**2, (2, 0, 1)) * kernel  # l^2 / v
+        sums["variance"] = dot(gather(request.row_factors, numbers)[:, None, ...], each)
+    if request.row_values is not None:
+        sums["kernel_sums"] = dot(gather(request.row_values, numbers), kernel**2)
+    return sums
 
 
 def _radius(

@@ -15,6 +15,7 @@ from .terms import Terms
 # Bits of a status. FAR: too noisy even at an infinite radius. UNSETTLED: no minimum was found.
 WIDENED, FAR, UNSETTLED = 1, 2, 4
 
+MOST_ERROR = {64: 1e-9, 32: 1e-4}  # in a result, in units of sd(y), by the bits of the sums
 _OF_EACH_QUERY = ("queries", "left_out", "start_radius", "aims")
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .._backend import Array, beside, clamp, contract, dot, gather, indices, namespace
+from .._backend import Array, beside, clamp, contract, diagonal, dot, gather, indices, namespace
 from .terms import Terms
 
 
@@ -27,8 +27,7 @@ class Scatter(NamedTuple):
         mean = gram[0, ...] * inverse
         if terms.quadratic:
             return cls(total, mean, gram * inverse - mean[:, None, :] * mean)
-        diagonal = xp.linalg.diagonal(xp.permute_dims(gram, (2, 0, 1))).T
-        return cls(total, mean, diagonal * inverse - mean**2)
+        return cls(total, mean, diagonal(gram) * inverse - mean**2)
 
     @classmethod
     def of_rows(cls, terms: Terms, design: Array, weights: Array) -> Self:

@@ -4,14 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import Array, clamp, contract, gather, namespace
+from .._backend import Array, clamp, contract, flat, gather, namespace
 from .._geometry.bandwidth import capped, radii
 from .._geometry.cells import Cells
 from .._geometry.rounds import turned
 from .._geometry.space import of_problems
+from .._local.basis import of_coefficients
 from .._local.request import Fits, LocalCoefficients, Request
 from .._local.stack import Stack
-from . import orthogonal
 from .engines.base import Engine, Features
 from .linked import linked_fits
 from .neighbourhoods import CenteredRows, Neighbourhoods
@@ -66,39 +66,60 @@ def moment_fits(
         kept = of_problems(stack.kept, problems)[..., None]
         kept = xp.broadcast_to(kept, (kept.shape[0], *cells.queries.shape))
 
-    def flat(array: Array | None) -> Array:
-        return None if array is None else xp.reshape(array, (*array.shape[:-2], -1))
-
-    fits, levers, rounds = [], request.from_intercept(queries, problems), stack.terms.rounds
-    offsets, places = turned(offsets, queries, rounds), queries if rounds else None
-    basis = rows.basis
+    rounds, basis = stack.terms.rounds, rows.basis
     if basis is not None:
         basis = xp.broadcast_to(basis, (*basis.shape[:3], *cells.queries.shape))
+    shared = {
+        "queries": request.from_intercept(queries, problems),
+        "offsets": turned(offsets, queries, rounds),
+        "places": queries if rounds else None,
+        "basis": basis,
+        "left_out": left_out,
+        "kept": kept,
+    }
+    each = {
+        "weight_error_ulps": weight_error,
+        "rms_of_y": rms_of_y,
+        "sums": sums,
+        "abs_sums": abs_sums,
+    }
+    stacked, fits = xp.stack(anchors) if anchors and request.for_gradient else None, []
     for which in range(len(request.bandwidths)):
-        parts = (part[..., which, :, :] for part in (weight_error, rms_of_y, sums, abs_sums))
-        known = QuerySums(*map(flat, (levers, offsets, places, basis, left_out, kept, *parts)))
-        solved = solve_sums(stack, request, known, limits_for(coords))
-        dual = solved.duals[:, 0, :]
-        if rounds:  # from here on they meet the rows' terms, but for a gradient's, which are turned
-            solved = solved._replace(
-                duals=Tangents.at(stack.terms, known.places).of_planes(solved.duals)
-            )
-            dual = dual if request.for_gradient else solved.duals[:, 0, :]
-        found = _judged(stack, request, cells, near.under(which), solved, known)
-        if request.keep:
-            own = xp.stack(anchors) if anchors and request.for_gradient else None
-            whole = solved.coefficients, dual, rows.origin, nearest, own
-            found = found._replace(whole=LocalCoefficients(*whole, solved.scatter))
-        if stack.loss:
-            around = near.under(which)
-            minimum, stands = linked_fits(stack, request, cells, around, known, found.accepted)
-            found = minimum.in_place_of(found, found.accepted & stands)
-        if request.for_gradient and found.whole and known.basis is not None:
-            b, a = found.whole.coefficients, found.whole.dual[:, None, :]
-            b, a = (orthogonal.of_coefficients(known.basis, each) for each in (b, a))
-            found = found._replace(whole=found.whole._replace(coefficients=b, dual=a[:, 0, :]))
-        fits.append(found)
+        parts = shared | {name: part[..., which, :, :] for name, part in each.items()}
+        known = QuerySums(**{name: None if a is None else flat(a) for name, a in parts.items()})
+        fits.append(_fits_from(stack, request, cells, near.under(which), known, stacked))
     return fits
+
+
+def _fits_from(
+    stack: Stack, request: Request, cells: Cells, near: Neighbourhoods, known: QuerySums,
+    anchors: Array | None,
+) -> Fits:  # fmt: skip
+    """Solve and judge a block under one bandwidth."""
+    solved = summed = solve_sums(stack, request, known, limits_for(near.coords))
+    if known.places is not None:  # sums over l take duals in the terms that are summed
+        summed = solved._replace(
+            duals=Tangents.at(stack.terms, known.places).of_planes(solved.duals)
+        )
+    found = _judged(stack, request, cells, near, summed, known)
+    if request.keep:  # for such sums, or else for a gradient, which works in the model's terms
+        whole = LocalCoefficients(
+            coefficients=solved.coefficients,
+            dual=(solved if request.for_gradient else summed).duals[:, 0, :],
+            origin=near.rows.origin,
+            nearest=near.nearest,
+            anchors=anchors,
+            scatter=solved.scatter,
+        )
+        found = found._replace(whole=whole)
+    if stack.loss:
+        minimum, stands = linked_fits(stack, request, cells, near, known, found.accepted)
+        found = minimum.in_place_of(found, found.accepted & stands)
+    if request.for_gradient and found.whole and known.basis is not None:
+        b, a = found.whole.coefficients, found.whole.dual[:, None, :]
+        b, a = (of_coefficients(known.basis[0, ...], each) for each in (b, a))
+        found = found._replace(whole=found.whole._replace(coefficients=b, dual=a[:, 0, :]))
+    return found
 
 
 def spread_again(stack: Stack, request: Request, cells: Cells, way: Way, fits: Fits) -> Spread:

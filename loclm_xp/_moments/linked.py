@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._backend import Array, contract, device_of, gather, indices, namespace, put
+from .._backend import Array, compact, contract, device_of, gather, indices, namespace, put
 from .._geometry.cells import Cells
 from .._geometry.space import of_problems
 from .._local.ldl import eliminate
@@ -15,7 +15,7 @@ from .._local.stack import Stack
 from .engines.base import Features, Linking
 from .neighbourhoods import Neighbourhoods
 from .normal_equations import QuerySums, limits_for, normal_equations, own_rows, penalty_of
-from .shares import quadratic_forms
+from .shares import quadratic_forms, rounding_of_forms
 from .tangents import Tangents
 
 
@@ -30,7 +30,7 @@ def linked_fits(
     unit = xp.broadcast_to(of_problems(loss.unit, cells.problems)[:, None], cells.real.shape)
     unit, gram = xp.reshape(unit, (-1,)), system[:, :count, :]
     penalty = penalty_of(stack, gram, known.offsets)
-    live = eliminate(gram * 1 if penalty is None else gram + penalty, squares * limits.pivot)
+    live = eliminate(compact(gram) if penalty is None else gram + penalty, squares * limits.pivot)
     local = Local(
         wanted,
         gram,
@@ -116,14 +116,14 @@ class _EngineSums:
         ids, owners = xp.unique_inverse(ids if self.leaders is None else self.leaders)
         planes = gather(planes, ids)
         sums = self._sums(
-            near, ids, planes, 0 * planes[0, :], left, np.tile(right[:gram], 2), gram, 2
+            near, ids, planes, xp.zeros_like(planes[0, :]), left, np.tile(right[:gram], 2), gram, 2
         )
         parts = xp.reshape(gather(sums, owners), (2, gram, -1))
         forms = xp.stack(
             [quadratic_forms(part, products.slots, duals) for part in xp.unstack(parts)]
         )
         squares = gather(xp.sum(parts, axis=0), indices(products.slots.diagonal(), parts), axis=0)
-        rounding = contract(xp.abs(duals), xp.sqrt(squares)[:, None, :]) ** 2
+        rounding = rounding_of_forms(squares, duals)
         limits = limits_for(near.coords)
         is_accurate = rounding * limits.eps <= 10 * limits.error * xp.sum(forms, axis=0)
         return xp.where(is_accurate, forms, xp.nan)
@@ -133,21 +133,21 @@ class _EngineSums:
         right: np.ndarray, split: int, power: int,
     ) -> Array:  # fmt: skip
         """Return (F, k). Few more queries than those asked for are computed."""
-        xp, shape, places = namespace(ids), near.nearest.shape, None
-        own = xp.concat([planes, damping[None, :]])
+        xp, shape, asked = namespace(ids), near.nearest.shape, None
+        values = xp.concat([planes, damping[None, :]])
         if ids.shape[0] < shape[0] * shape[1]:
             slots = xp.zeros(shape[0] * shape[1], dtype=ids.dtype, device=device_of(ids))
             put(slots, ids, 1 + xp.arange(ids.shape[0], device=device_of(ids)))
             near, picks = near.around(xp.reshape(slots > 0, shape))
             slots = xp.reshape(gather(slots, picks), (-1,))
-            own = gather(xp.concat([xp.zeros_like(own[:, :1]), own], axis=1), slots)
-            places = xp.nonzero(slots)[0]
+            values = gather(xp.concat([xp.zeros_like(values[:, :1]), values], axis=1), slots)
+            asked = xp.nonzero(slots)[0]
         terms, y = near.rows.terms, near.rows.terms[len(self.stack.terms.summed), ...]
-        own = xp.reshape(xp.astype(own, y.dtype, copy=False), (-1, *near.nearest.shape))
-        linking = Linking(self.link, y, own[-1, ...], split)
+        values = xp.reshape(xp.astype(values, y.dtype, copy=False), (-1, *near.nearest.shape))
+        linking = Linking(self.link, y, values[-1, ...], split)
         features = Features(
-            terms, near.rows.prior, left, right, right[:1] * 0, own[:-1, ...], linking
+            terms, near.rows.prior, left, right, right[:1] * 0, values[:-1, ...], linking
         )
         sums = xp.reshape(near.sums(features, power)[0], (left.size, -1))
         sums = xp.astype(sums, planes.dtype, copy=False)
-        return sums if places is None else gather(sums, places)
+        return sums if asked is None else gather(sums, asked)

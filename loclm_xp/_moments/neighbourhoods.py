@@ -8,6 +8,7 @@ import numpy as np
 from .._backend import Array, contract, gather, indices, namespace
 from .._geometry.kernels import Kernel
 from .._geometry.space import of_problems, push_away
+from .._local.basis import of_rows
 from .._local.stack import Candidates, Stack
 from . import orthogonal
 from .engines.base import Engine, Features, Weighting
@@ -50,7 +51,7 @@ class CenteredRows(NamedTuple):
             if stack.kept is not None:
                 counted = counted & (of_problems(stack.kept, problems)[..., None] > 0)
             basis = orthogonal.basis_for(stack.terms, terms[:count, ...], counted, coords, share)
-            terms[:count, ...] = orthogonal.of_rows(basis, terms[:count, ...])
+            terms[:count, ...] = of_rows(basis[0, ..., 0], terms[:count, ...])
         coords, terms, prior = (
             xp.astype(a, dtype, copy=False) for a in (coords, terms, rows.prior)
         )

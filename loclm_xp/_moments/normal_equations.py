@@ -18,8 +18,9 @@ from .._backend import (
     namespace,
     on_gpu,
 )
+from .._local.basis import of_targets
 from .._local.ldl import LDL, Solution, broken_dependencies, eliminate, solve, target_size
-from .._local.request import Estimates, Request
+from .._local.request import MOST_ERROR, Estimates, Request
 from .._local.ridge import Scatter, penalise
 from .._local.stack import Stack
 from . import orthogonal
@@ -36,8 +37,8 @@ class _Limits(NamedTuple):
     conditioning: float  # of a dual from which variances are read
 
 
-_FLOAT64 = _Limits(2.3e-16, 1e-9, 1e-11, 1e-13, 1e5)
-_FLOAT32 = _Limits(1.2e-7, 1e-4, 1e-5, 1e-5, 1e3)
+_FLOAT64 = _Limits(2.3e-16, MOST_ERROR[64], 1e-11, 1e-13, 1e5)
+_FLOAT32 = _Limits(1.2e-7, MOST_ERROR[32], 1e-5, 1e-5, 1e3)
 
 
 class QuerySums(NamedTuple):
@@ -110,7 +111,7 @@ def normal_equations(
     """Return the targets (P, K, q), [X'WX, X'Wy] (P, P + t, q) and the terms' `abs_sums`."""
     xp, count, slots = stack.space.xp, len(stack.terms), stack.products.slots
     targets = request.targets(stack.terms, known.queries, known.offsets)
-    targets = targets if known.basis is None else orthogonal.of_targets(known.basis, targets)
+    targets = targets if known.basis is None else of_targets(known.basis[0, ...], targets)
     system = gather(known.sums, indices(slots, known.sums), axis=0)
     system, squares = (xp.astype(a, stack.y.dtype, copy=False) for a in (system, known.abs_sums))
     if known.places is not None:

@@ -6,8 +6,9 @@ pivot, so columns are left out by the same rule.
 
 import numpy as np
 
-from .._backend import Array, beside, contract, namespace
-from .._local.ldl import LDL, eliminate, solve
+from .._backend import Array, beside, contract, diagonal, namespace
+from .._local.basis import orthogonalising
+from .._local.ldl import LDL, eliminate
 from .._local.qr import RANK_TOLERANCE
 from .._local.terms import Terms
 
@@ -27,38 +28,18 @@ def basis_for(terms: Terms, values: Array, counted: Array, coords: Array, share:
         reach = xp.sort(squared, axis=1)[:, int(share * squared.shape[1]), None]
         rows = xp.where(squared <= reach, rows, 0.0)
     rows = xp.permute_dims(rows, (1, 0, 2))
-    gram = rows @ rows.mT
-    floor = xp.linalg.diagonal(gram).T * (4 * xp.finfo(gram.dtype).eps)
-    identity = beside(np.eye(len(terms))[..., None], values) + 0 * floor[:1, None, :]
-    basis = solve(eliminate(xp.permute_dims(gram, (1, 2, 0)), floor), identity).gaps
+    gram = xp.permute_dims(rows @ rows.mT, (1, 2, 0))
+    basis = orthogonalising(eliminate(gram, diagonal(gram) * (4 * xp.finfo(gram.dtype).eps)))
     stays = beside(terms.is_dummy[:, None, None], values) | ~xp.all(xp.isfinite(basis), axis=(0, 1))
-    basis = xp.where(stays, identity, basis)
+    basis = xp.where(stays, beside(np.eye(len(terms))[..., None], values), basis)
     inverse = xp.permute_dims(xp.linalg.inv(xp.permute_dims(basis, (2, 0, 1))), (1, 2, 0))
     return xp.stack([basis, inverse])[..., None]
-
-
-def of_rows(basis: Array, values: Array) -> Array:
-    """Return T times the terms (P, C, N)."""
-    xp = namespace(values)
-    matrices = xp.permute_dims(basis[0, ..., 0], (2, 0, 1))
-    return xp.permute_dims(matrices @ xp.permute_dims(values, (1, 0, 2)), (1, 0, 2))
-
-
-def of_targets(basis: Array, targets: Array) -> Array:
-    """Return T (2, P, P, q) times targets (P, K, q)."""
-    columns = namespace(basis).permute_dims(basis[0, ...], (1, 0, 2))
-    return contract(columns[:, :, None, :], targets[:, None, :, :])
-
-
-def of_coefficients(basis: Array, coefficients: Array) -> Array:
-    """Return coefficients (P, any, q) of the new terms as those of the original ones."""
-    return contract(basis[0, :, :, None, :], coefficients[:, None, :, :])
 
 
 def spreads(system: Array, query: Array) -> Array:
     """Return the weighted norms (P, q) of the terms about the query's, from X'WX (P, P + t, q)."""
     xp, count = namespace(system), query.shape[0]
-    squares = xp.linalg.diagonal(xp.permute_dims(system[:, :count, :], (2, 0, 1))).T
+    squares = diagonal(system[:, :count, :])
     return xp.sqrt(xp.abs(squares - query * (2 * system[:, 0, :] - query * system[0, 0, :])))
 
 

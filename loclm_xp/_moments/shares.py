@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend import Array, contract, gather, indices, namespace, put
+from .._backend import Array, contract, flat, gather, indices, namespace, put
 from .._geometry.cells import Cells
 from .._local.request import Request
 from .._local.stack import Stack
@@ -115,7 +115,7 @@ def _squared_shares(
         )
         sums, abs_sums = (_flat(part[:, 0, ...], duals) for part in near.sums(features, 2))
         found.append(quadratic_forms(sums, products.slots, duals))
-        rounding.append(contract(xp.abs(duals), xp.sqrt(abs_sums)[:, None, :]) ** 2)
+        rounding.append(rounding_of_forms(abs_sums, duals))
     return xp.stack(found), xp.stack(rounding)
 
 
@@ -129,7 +129,12 @@ def quadratic_forms(sums: Array, slots: np.ndarray, duals: Array) -> Array:
     return xp.abs(form)
 
 
+def rounding_of_forms(squares: Array, duals: Array) -> Array:
+    """Return (K, q) how many ulps such a form is off by, given the diagonal (P, q) of S."""
+    xp = namespace(duals)
+    return contract(xp.abs(duals), xp.sqrt(squares)[:, None, :]) ** 2
+
+
 def _flat(array: Array, like: Array) -> Array:
     """Turn (..., C, Q) into (..., q), in the dtype of `like`."""
-    xp = namespace(array)
-    return xp.astype(xp.reshape(array, (*array.shape[:-2], -1)), like.dtype, copy=False)
+    return namespace(array).astype(flat(array), like.dtype, copy=False)

@@ -13,11 +13,11 @@ from .._local.terms import Terms
 
 
 class Tangents(NamedTuple):
-    """The map M from the F terms that are summed to the P of the model, for a run of queries."""
+    """The map M from the terms that are summed to those of the model, for a run of queries."""
 
     slots: list[int]  # of each model term's namesake among the summed ones
     mixes: dict[int, list[tuple[int, Array]]]  # for those that differ from it: slots and weights
-    summed: int  # F
+    summed: int  # how many those are
 
     @classmethod
     def at(cls, terms: Terms, queries: Array) -> Self:
@@ -38,7 +38,7 @@ class Tangents(NamedTuple):
         return cls([slots[monomial] for monomial in terms.monomials], mixes, len(slots))
 
     def of_sums(self, sums: Array, axis: int = 0, sizes: bool = False) -> Array:
-        """Return M times sums (F + any, ..., q) along an axis. `sizes` lets nothing cancel."""
+        """Return M times sums (summed + any, ..., q) along an axis. `sizes` lets nothing cancel."""
         xp, before = namespace(sums), (slice(None),) * axis
         slots = [*self.slots, *range(self.summed, sums.shape[axis])]
         found = gather(sums, indices(slots, sums), axis=axis)

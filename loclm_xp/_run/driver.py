@@ -9,7 +9,8 @@ from .._backend.threads import map_blocks
 from .._geometry.duplicates import Duplicates, find_duplicates
 from .._local.request import FAR, WIDENED, Estimates, Request
 from .._local.stack import Stack
-from .._moments.engines import survives_its_engine, why_unusable
+from .._moments.engines import why_unusable
+from .._moments.engines.failures import survives_its_engine
 from .._moments.fits import spread_again
 from .passes import Block, local_fits
 from .plan import Plan, bandwidths_that_share_a_pass

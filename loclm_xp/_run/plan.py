@@ -1,19 +1,18 @@
 """How a job is cut up: its engine, whether rows are pruned, and the sizes of cells and blocks.
 
-Nothing here changes a result, only how soon it comes.
+Any plan that the later steps can take gives the same results: it changes only how soon they come.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from .._backend import (
     Array,
     block_elements,
-    contract,
     device_of,
     float32_is_reduced,
     gather,
@@ -24,32 +23,21 @@ from .._backend import (
     to_numpy,
 )
 from .._backend.threads import thread_limit
-from .._geometry.bandwidth import ranks_needed
 from .._geometry.cells import Budget, Cells, cells_of_all_rows
 from .._geometry.line import line_cells
 from .._geometry.pruning import pruned_cells
 from .._geometry.space import SMALLEST_LEAF, Space
 from .._geometry.tree import spatial_order
-from .._local.links import Link
 from .._local.request import Request
 from .._local.stack import Stack
 from .._moments.engines import Job, choose_engine
 from .._moments.engines.base import Engine
 from .._moments.fits import Way
 from .._moments.neighbourhoods import CenteredRows
+from .survey import TINY, Survey, candidates_of, survey_of, turns_of, work_of
 
-_TINY = 1 << 16  # pairs that are not worth planning for
 _ONE_THREAD = 1e8  # multiply-adds that would not repay starting another
-_GPU_SEARCH = 3e10  # pairs that a GPU should visit in the time it takes to launch the pruning
 _THREAD_MEMORY = 1 << 26  # elements that the threads may hold together, if the data is smaller
-
-
-class Survey(NamedTuple):
-    """What a quick look at a job shows."""
-
-    neighbours: float  # about how many rows have weight
-    prune: bool
-    on_line: bool  # running sums apply
 
 
 @dataclass(frozen=True)
@@ -67,8 +55,8 @@ class Plan:
     @classmethod
     def first(cls, stack: Stack, request: Request, engine: str, dtype: Any) -> Self:
         """Return the plan for the first pass over all the queries."""
-        space, survey = stack.space, _survey(stack, request)
-        work = _work(stack, request, survey)
+        space, survey = stack.space, survey_of(stack, request)
+        work = work_of(stack, request, survey)
         chosen = choose_engine(engine, Job(space.x, work, survey.on_line))
         if chosen.name == "array" and float32_is_reduced(space.x):
             dtype = space.x.dtype
@@ -109,14 +97,14 @@ class Plan:
         """Return whether a pass costs less than taking its queries straight to the plain way."""
         if on_gpu(self.space.x):  # where a few are sooner given cells of their own at once
             return rejected >= (1 if self.cell == 1 else 256)
-        return rejected >= 8 or (rejected > 1 and rejected * self._candidates > _TINY)
+        return rejected >= 8 or (rejected > 1 and rejected * self._candidates > TINY)
 
     def threads(self, ids: Array | None = None, plain: bool = False) -> int:
         """Return how many blocks may be in hand at once."""
         space, count = self.space, self.request.count if ids is None else ids.shape[0]
         if (
             not is_numpy(space.x)
-            or space.rows * count * (1000 if plain else self._sums + 30) * _turns(self.stack)
+            or space.rows * count * (1000 if plain else self._sums + 30) * turns_of(self.stack)
             <= _ONE_THREAD
         ):
             return 1
@@ -180,7 +168,7 @@ class Plan:
 
     @property
     def _candidates(self) -> int:
-        return _candidates(self.space, self.survey)
+        return candidates_of(self.space, self.survey)
 
     @property
     def _sums(self) -> int:
@@ -203,7 +191,7 @@ class Plan:
         if self.engine.running:
             cell = 1 << 17
         else:
-            work, most = 16 * _block_work(space) // _turns(self.stack), 1 << 9
+            work, most = 16 * _block_work(space) // turns_of(self.stack), 1 << 9
             if on_gpu(space.x):
                 work, most = _block_work(space), 1 << (20 if self.one_origin else 14)
             cell = min(work // (self._candidates * (self._sums + 20)), most)
@@ -242,12 +230,14 @@ def bandwidths_that_share_a_pass(stack: Stack, request: Request) -> list[list[in
     """Group the bandwidths, from the narrowest. Those that visit similar pairs share them."""
     if len(request.bandwidths) == 1:
         return [[0]]
-    surveys = [_survey(stack, replace(request, bandwidths=(each,))) for each in request.bandwidths]
+    surveys = [
+        survey_of(stack, replace(request, bandwidths=(each,))) for each in request.bandwidths
+    ]
     sizes = [(b.ranks.max(initial=-1), b.rank_weights.sum()) for b in request.bandwidths]
     groups: list[list[int]] = []
     most = 0
     for which in sorted(range(len(surveys)), key=sizes.__getitem__):
-        rows = _candidates(stack.space, surveys[which])
+        rows = candidates_of(stack.space, surveys[which])
         is_alone = surveys[which].on_line or not request.bandwidths[which].ranks.size
         if is_alone or rows > most:
             groups.append([])
@@ -256,70 +246,6 @@ def bandwidths_that_share_a_pass(stack: Stack, request: Request) -> list[list[in
     return groups
 
 
-def work_for(stack: Stack, request: Request) -> float:
-    """Return about how many multiply-adds a request takes, where one column is as good as free."""
-    survey = _survey(stack, request)
-    is_free = (survey.on_line and is_numpy(stack.y)) or (
-        request.bandwidths[0].is_infinite and not stack.loss
-    )
-    return 0 if is_free else _work(stack, request, survey)
-
-
-def _work(stack: Stack, request: Request, survey: Survey) -> float:
-    pairs = request.count * _candidates(stack.space, survey) * _turns(stack)
-    return float(pairs * (stack.products.left.size + 50))
-
-
-def _turns(stack: Stack) -> int:
-    """Return about how many times each pair is visited."""
-    return 1 if stack.loss is None else 25 if stack.loss.link is Link.SIGN else 6
-
-
-def _survey(stack: Stack, request: Request) -> Survey:
-    space = stack.space
-    rows, count, columns = space.rows, request.count, len(space.distance_on)
-    tiny, alone = rows * count <= _TINY, space.problems == 1
-    neighbours = rows if tiny or not alone else _neighbours(space, request)
-    # Ordering the rows costs as much as dozens of queries do, or thousands if it saves little.
-    saves_much = columns == 1 or neighbours < rows / 50
-    worth_sorting = count >= (48 if saves_much else 4096) * space.problems or space.is_ordered
-    if on_gpu(space.x) and rows * count < _GPU_SEARCH:
-        worth_sorting = False
-    prune = (
-        alone and worth_sorting and rows >= 2048 and _with_margin(space, neighbours) < 1.3 * rows
-    )
-    polynomial = space.kernel.compact and not any(each.is_infinite for each in request.bandwidths)
-    running = columns == 1 and polynomial and not stack.loss and (worth_sorting or tiny)
-    return Survey(neighbours, prune, running)
-
-
-def _with_margin(space: Space, neighbours: float) -> float:
-    """Return about how many rows the boxes that hold a neighbourhood do."""
-    return float((neighbours + 32) * 2.0 ** min(len(space.distance_on), 64))
-
-
-def _candidates(space: Space, survey: Survey) -> int:
-    """Return about how many rows a cell visits."""
-    reached = _with_margin(space, survey.neighbours) if survey.prune else space.rows
-    return int(min(space.rows, reached))
-
-
 def _block_work(space: Space) -> int:
     """Return the multiply-adds in a block: enough to hide its overhead."""
     return 1 << (42 if on_gpu(space.x) else 29)
-
-
-def _neighbours(space: Space, request: Request) -> float:
-    """Return about how many of one problem's rows have weight at a query."""
-    bandwidths, kernel = request.bandwidths, space.kernel
-    if any(bandwidth.is_infinite for bandwidth in bandwidths):
-        return space.rows
-    if any(bandwidth.ranks.size for bandwidth in bandwidths):
-        growth = 1 if kernel.compact else kernel.edge ** (min(len(space.distance_on), 16) / 2)
-        return float(min(space.rows, (ranks_needed(bandwidths, kernel).max() + 1) * growth))
-    rows = space.coords(space.x[:, 0, :: max(1, space.rows // 2048)])
-    queries = space.coords(request.queries[:, :: max(1, request.count // 16)])
-    differences = rows[:, None, :] - queries[:, :, None]
-    reach = kernel.reach(max(float(bandwidth.fixed[0]) for bandwidth in bandwidths), 0.0)
-    within = space.xp.count_nonzero(contract(differences, differences) <= reach**2)
-    return int(within) * space.rows / (rows.shape[1] * queries.shape[1])

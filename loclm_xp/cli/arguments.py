@@ -133,7 +133,7 @@ def _add_model_flags(command: Any, several: bool) -> None:
         metavar="COL=P",
         nargs="+",
         action="extend",
-        help="columns that go round every P (days for dates)",
+        help="columns that go round every P, such as 24 or, for times, 24h",
     )
     add(
         "--lonlat",

@@ -72,7 +72,13 @@ def tune(flags: Namespace) -> None:
 
 
 def plot(flags: Namespace) -> None:
-    _save_figure(obtain_fit(flags, progress=False).plot(on=flags.on, **_band(flags)), flags.output)
+    model, on = obtain_fit(flags, progress=False), flags.on and "residuals"
+    if flags.on and flags.on != ["residuals"]:
+        schema = model._state.training.schema
+        on = Source("The model", [*map(schema.label, schema.variables)], iter(()), False).named(
+            flags.on
+        )
+    _save_figure(model.plot(on=on, **_band(flags)), flags.output)
 
 
 def predict(flags: Namespace) -> None:

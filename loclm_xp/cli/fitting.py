@@ -10,8 +10,10 @@ import pyarrow as pa
 from .. import Fit, loclm
 from .._api import store
 from .._backend import choose_backend
+from .._data.text import NUMBER
 from .._inference.settings import METHOD_OPTIONS
 from .._messages import BadValue, UserError, UserValueError
+from . import times
 from .arguments import COLUMN_OPTIONS, MODEL_FLAGS
 from .delimited import Dialect
 from .reading import open_table
@@ -70,13 +72,14 @@ def train(
         options |= {"periodic": _by_column("periodic", flags.periodic)} if flags.periodic else {}
         for key in (key for key in ("tau", "periodic") if isinstance(options.get(key), dict)):
             options[key] = {source.named([name])[0]: value for name, value in options[key].items()}
-        names = list(dict.fromkeys(chosen + options.get("by", []) + responses + weights))
+        chosen += [name for key in ("by", "lonlat", "periodic") for name in options.get(key, ())]
+        names = list(dict.fromkeys(chosen + responses + weights))
         positions = [source.position(name) for name in names]
         table = pa.concat_tables(batch.select(positions) for batch in source.batches)
     if not table.num_rows:
         raise UserValueError(f"{flags.train} has a header but no rows.")
     kinds = dict.fromkeys(options.get("factors", []) + options.get("by", []), "factor")
-    kinds |= dict.fromkeys(responses, "outcome" if flags.family == "binomial" else "number")
+    kinds |= dict.fromkeys(responses, "outcome" if flags.family == "binomial" else "response")
     kinds |= dict.fromkeys(weights, "number")
     options |= {
         name: getattr(flags, name) for name in METHOD_OPTIONS if getattr(flags, name) is not None
@@ -116,11 +119,25 @@ def radius_options(flags: Namespace, several: bool = False) -> dict[str, Any]:
     return options
 
 
-def _by_column(flag: str, texts: list[str]) -> dict[str, float]:
+def _by_column(flag: str, texts: list[str]) -> dict[str, Any]:
     pairs = [text.rpartition("=") for text in texts]
     if not all(name for name, _, _ in pairs):
         raise UserValueError(f"--{flag} takes a column and a number, as in hour=24.")
-    return {name.strip(): _number(flag, value) for name, _, value in pairs}
+    return {
+        name.strip(): _period(value) if flag == "periodic" else _number(flag, value)
+        for name, _, value in pairs
+    }
+
+
+def _period(text: str) -> Any:
+    if NUMBER.fullmatch(text):
+        return float(text)
+    try:
+        return times.durations(pa.array([text])).to_numpy(zero_copy_only=False)[0]
+    except ValueError:
+        raise UserValueError(
+            f"--periodic needs a number, or a duration such as 24h, not {text!r}."
+        ) from None
 
 
 def _number(rule: str, text: str) -> float:
@@ -128,8 +145,7 @@ def _number(rule: str, text: str) -> float:
         return int(text) if rule == "neighbors" else float(text)
     except ValueError:
         kind = "a whole number" if rule == "neighbors" else "a number"
-        kind += "" if rule == "periodic" else " or auto"
-        raise UserValueError(f"--{rule} must be {kind}, not {text!r}.") from None
+        raise UserValueError(f"--{rule} must be {kind} or auto, not {text!r}.") from None
 
 
 def _place(flags: Namespace) -> dict[str, Any]:

@@ -45,8 +45,11 @@ class Reader:
         }
 
     def learn(self, column: Any, name: str, kind: str | None = None) -> pa.Array:
-        """Return a training column. `kind` is "number" if it must be so, "factor" if it may be
-        anything, and "outcome" if it may also be two labels."""
+        """Return a training column.
+
+        Its `kind` is "number" or "response" if it must be numbers, "outcome" if it may also be two
+        labels, and "factor" if it may be anything.
+        """
         column = column.combine_chunks()
         if not _is_text(column.type):
             return self._without_na(column)
@@ -57,8 +60,9 @@ class Reader:
                 "number" if any(not isinstance(self._value(v), str) for v in levels) else "factor"
             )
             kind = "factor" if self._tried("boolean", text) else kind
-        if kind == "number":
-            return self._read(text, kind, name)
+        if kind in ("number", "response"):
+            hint = "; for two labels, --family binomial" if kind == "response" else ""
+            return self._read(text, "number", name, hint)
         # A formatted date may be all digits.
         formatted = ["formatted", "time"] if self._formats and not kind else []
         for attempt in (*formatted, "number", "boolean"):

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ..._data.variables import Variable
 from ..._inference.state import FitState
 from ..._messages import UserValueError, listing, quiet
@@ -25,7 +27,7 @@ def plot_fit(
     factors = [variable for variable in schema.variables if variable.levels]
     globe = sorted((v for v in numeric if v.sphere), key=lambda v: v.sphere != "lon")
     groups, is_one = schema.grouping.count, len(picture.responses) == 1
-    wants_residuals = on in ("residuals", ["residuals"]) if isinstance(on, str | list) else False
+    wants_residuals = isinstance(on, str) and on == "residuals"
     with quiet():  # a grid has corners far from the data
         if wants_residuals or (on is None and (groups > MOST_CURVES or not schema.variables)):
             axes = new_axes(ax, 2)
@@ -45,8 +47,7 @@ def plot_fit(
             panels = _named(state, on)
             axes = new_axes(ax, len(panels), share_y=True)
             if len(axes) < len(panels):
-                # One pair of axes could only ever hold the diagnostics of several regressors.
-                if on is None:
+                if on is None:  # too few axes for the effects still hold the residuals
                     return plot_fit(state, ax, "residuals", band, response, style)
                 raise UserValueError(f"on names {len(panels)} regressors, so ax must be as many.")
             for index, (own, variable) in enumerate(zip(axes, panels, strict=False)):
@@ -66,7 +67,7 @@ def _named(state: FitState, on: Any) -> list[Variable]:
         return list(variables)
     known = {variable.key: variable for variable in variables}
     known = {state.training.schema.label(v): v for v in variables} | known
-    names = [on] if isinstance(on, str | int) else list(on)
+    names = list(on) if np.iterable(on) and not isinstance(on, str) else [on]
     if not names or any(name not in known for name in names):
         raise UserValueError(
             f"on must be 'residuals' or some of {listing(v.key for v in variables)}, not {on!r}."

@@ -9,6 +9,7 @@ from ..._backend import to_numpy
 from ..._data.schema import Queries
 from ..._data.variables import Variable
 from ..._inference import results
+from ..._inference.bands import intervals
 from ..._inference.state import FitState
 from ..._messages import UserValueError, listing
 from .axes import text
@@ -29,7 +30,7 @@ class Picture:
             raise UserValueError(
                 f"response must be one of {listing(names)} or its position, not {response!r}."
             )
-        index = names.index(response) if isinstance(response, str) else response
+        index = names.index(response) if isinstance(response, str) else int(response)
         self.responses = range(index * step, (index + 1) * step)
         y, success = (
             to_numpy(training.y)[index * step],
@@ -72,7 +73,7 @@ class Picture:
         return found if new else (found if usable is None else found[:, usable])[:, self.rows]
 
     def bounds(self, new: dict[Variable, np.ndarray], band: dict[str, Any]) -> np.ndarray:
-        found = results.intervals(self.state, self._queries(new), **band)
+        found = intervals(self.state, self._queries(new), **band)
         return np.concatenate([self._own(found["lower"]), self._own(found["upper"])])
 
     def _own(self, values: Any) -> np.ndarray:

@@ -5,7 +5,7 @@ They start from the least-squares sums, and need more sums over the pairs at eac
 
 from typing import NamedTuple
 
-from ..._backend import Array, contract, device_of, gather, namespace
+from ..._backend import Array, contract, device_of, diagonal, gather, namespace
 from ..ldl import solve
 from ..links import Link
 from ..request import UNSETTLED, Estimates, Fits, Request
@@ -65,7 +65,7 @@ def minimise(
     b, curvature, settled, moving = (a if leaders is None else gather(a, leaders) for a in found)
 
     ldl = local.factor(xp.concat([curvature, b[:, None, :]], axis=1))
-    conditioning = contract(xp.linalg.diagonal(xp.moveaxis(curvature, 2, 0)).T, ldl.inverse)
+    conditioning = contract(diagonal(curvature), ldl.inverse)
     solution = solve(ldl, targets)
     values, leverage = contract(targets, b[:, None, :])[:, None, :], solution.leverage[0, :]
     shrinkage, variance, diverges = None, None, xp.zeros_like(settled)

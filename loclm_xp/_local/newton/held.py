@@ -2,14 +2,13 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from ..._backend import Array, beside, contract, dot, gather, namespace
+from ..._backend import Array, contract, dot, gather, namespace
 from ..._geometry.cells import Cells
 from ..._geometry.space import of_problems
-from ..ldl import LDL, solve
+from ..basis import of_coefficients, of_rows, of_targets, orthogonalising
+from ..ldl import LDL
 from ..links import Link
-from ..request import Fits, Request
+from ..request import MOST_ERROR, Fits, Request
 from ..stack import Loss
 from . import minimise
 from .loop import Local
@@ -27,7 +26,7 @@ class HeldRows(NamedTuple):
 
     @property
     def tolerance(self) -> float:
-        return 1e-4 if self.y.dtype == namespace(self.y).float32 else 1e-9
+        return MOST_ERROR[namespace(self.y).finfo(self.y.dtype).bits]
 
     def minimise(
         self, loss: Loss, request: Request, cells: Cells, ldl: LDL, targets: Array,
@@ -35,17 +34,13 @@ class HeldRows(NamedTuple):
     ) -> Fits:  # fmt: skip
         """Work in the orthogonal terms that least squares found, so that no digits are lost."""
         xp, live = namespace(targets), ldl.inverse > 0
-        identity = beside(np.eye(live.shape[0])[..., None], targets) + 0 * targets[:1, :1, :]
-        basis = xp.where(live[:, None, :], solve(ldl, identity).gaps, 0.0)  # (new, old, q)
-
-        def turned(terms: Array) -> Array:
-            matrices = xp.permute_dims(basis, (2, 0, 1))
-            return xp.permute_dims(matrices @ xp.permute_dims(terms, (1, 0, 2)), (1, 0, 2))
-
-        rows = self._replace(design=turned(self.design))
-        targets = xp.permute_dims(turned(xp.permute_dims(targets, (0, 2, 1))), (0, 2, 1))
+        basis = xp.where(live[:, None, :], orthogonalising(ldl), 0.0)
+        rows, targets = (
+            self._replace(design=of_rows(basis, self.design)),
+            of_targets(basis, targets),
+        )
         unit = xp.broadcast_to(of_problems(loss.unit, cells.problems), fits.accepted.shape)
-        more = None if penalty_rows is None else turned(penalty_rows)
+        more = None if penalty_rows is None else of_rows(basis, penalty_rows)
         local = Local(
             fits.accepted & live[0, :],
             _outer(rows.design * self.weights, rows.design),
@@ -58,8 +53,8 @@ class HeldRows(NamedTuple):
         )
         found = minimise(loss, request, local, targets, rows)
         found = found._replace(
-            coefficients=contract(basis, found.coefficients[:, None, :]),
-            duals=contract(basis[:, :, None, :], found.duals[:, None, ...]),
+            coefficients=of_coefficients(basis, found.coefficients[:, None, :])[:, 0, :],
+            duals=of_coefficients(basis, found.duals),
         )
         return found.in_place_of(fits, fits.accepted)
 

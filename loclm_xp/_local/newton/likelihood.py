@@ -2,10 +2,10 @@
 
 from typing import NamedTuple, Self
 
-from ..._backend import Array, clamp, contract, namespace
+from ..._backend import Array, clamp, compact, contract, namespace
 from ..links import MOST_EXPONENT, Link
 from ..stack import Loss
-from .loop import Direction, Local, Step
+from .loop import Direction, Local, Move, Step
 
 
 class Shrinkage(NamedTuple):
@@ -59,13 +59,13 @@ class Likelihood(NamedTuple):
         step = local.least_squares(score) / variance
         length = local.rms(step)
         step = xp.where(is_extreme | (length < tolerance), 0.0, step / clamp(length, 1.0))
-        b = step * 1
+        b = compact(step)
         b[0, :] += level
         turns = 300 if loss.pseudo_count else 100  # without one, there may be nothing to find
         return cls(shift, is_extreme, tolerance, turns), Step(b, step, contract(score, step))
 
     def planes(self, b: Array) -> tuple[Array, Array]:
-        return b, 0 * b[0, :]
+        return b, namespace(b).zeros_like(b[0, :])
 
     def slopes(self, b: Array, score: Array, system: Array) -> tuple[Array, Array, list[Array]]:
         xp, count = namespace(b), b.shape[0]
@@ -74,11 +74,11 @@ class Likelihood(NamedTuple):
 
     def advance(
         self, b: Array, direction: Direction, local: Local, sound: Array
-    ) -> tuple[Self, Array, Array, Array]:
+    ) -> tuple[Self, Move]:
         step = direction.steps[:, 0, :]
         length = local.rms(step) / (1 + local.rms(b))
         # A prediction may rest on rows of so little weight that no mean over the rows shows them.
         moved = direction.at_query / (1 + namespace(b).abs(contract(local.target, b)))
         done = sound & (direction.size < self.tolerance) & (length + moved < self.tolerance)
         # Where the curve is flat, a step can be vast. It may at most double the polynomial.
-        return self, step / clamp(length, 1.0), sound, done
+        return self, Move(step / clamp(length, 1.0), sound, done)

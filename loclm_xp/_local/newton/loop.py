@@ -1,11 +1,14 @@
 """Newton's method for many queries at once, each of which stops when it has settled."""
 
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self
 
-from ..._backend import Array, clamp, contract, gather, is_array, namespace, put
+from ..._backend import Array, clamp, compact, contract, gather, is_array, namespace, put
 from ..ldl import LDL, eliminate, solve
 
-Record = TypeVar("Record", bound=tuple[Any, ...])
+_FLOOR = (
+    4000  # ulps of the least-squares curvature, which keep a system solvable far from its minimum
+)
+_LONG = 1e-3  # a step that no rounding explains
 
 
 class Local(NamedTuple):
@@ -70,6 +73,12 @@ class Direction(NamedTuple):
     at_query: Array  # (k,)
 
 
+class Move(NamedTuple):
+    step: Array  # (P, k)
+    downhill: Array  # (k,): the loss is the same after it, so the next slope can judge it
+    done: Array  # (k,): it is the last
+
+
 class Objective(Protocol):
     """A convex loss. It is a tuple of values for each query, which change as the search goes on."""
 
@@ -84,8 +93,8 @@ class Objective(Protocol):
 
     def advance(
         self, b: Array, direction: Direction, local: Local, sound: Array
-    ) -> tuple[Self, Array, Array, Array]:
-        """Return what it is next, a step, whether that step is downhill, and whether it is last.
+    ) -> tuple[Self, Move]:
+        """Return what it is next, and how to go on.
 
         A query that is not `sound` goes back along its last step, so its loss must stay as it is.
         """
@@ -104,57 +113,74 @@ class Descent(NamedTuple):
     moving: Array  # (q,): its turns ran out while its steps were far longer than rounding
 
 
-def descend(objective: Any, start: Step, local: Local, pairs: PairSums) -> Descent:
-    """Minimise an `Objective` for the queries that are wanted."""
-    b, step, promised = start
-    xp, eps = namespace(b), float(namespace(b).finfo(b.dtype).eps)
-    found = Descent(b * 1, local.gram * 1, *(xp.zeros_like(local.wanted) for _ in range(2)))
-    ids = kept = xp.nonzero(local.wanted)[0]
-    for turn in range(objective.turns + 1):
-        if kept.shape[0] < b.shape[1]:
-            objective, local = _only(objective, kept), _only(local, kept)
-            b, step, promised = (gather(each, kept) for each in (b, step, promised))
+def descend(objective: Objective, at: Step, local: Local, pairs: PairSums) -> Descent:
+    """Minimise for the queries that are wanted."""
+    xp = namespace(at.b)
+    found = Descent(
+        compact(at.b), compact(local.gram), *(xp.zeros_like(local.wanted) for _ in range(2))
+    )
+    ids = xp.nonzero(local.wanted)[0]
+    objective, at, local = (_only(each, ids) for each in (objective, at, local))
+    for turn in range(objective.turns):
         if not ids.shape[0]:
             return found
-        if turn == objective.turns:
-            break
-        sums = pairs.plain(ids, *objective.planes(b))
-        score, curvature, others = objective.slopes(b, *sums)
-        # A trace of the least-squares curvature keeps the system solvable far from the minimum.
-        floor = local.gram * (4000 * eps * curvature[0, 0, :] / local.total)
+        score, curvature, others = objective.slopes(
+            at.b, *pairs.plain(ids, *objective.planes(at.b))
+        )
         if local.penalty is not None:
-            score = score - contract(local.penalty, b[:, None, :])
+            score = score - contract(local.penalty, at.b[:, None, :])
             curvature = curvature + local.penalty
-        sides = [side[:, None, :] for side in (score, *others)]
-        ldl = local.factor(xp.concat([curvature + floor, *sides], axis=1))
-        solution = solve(ldl, local.target[:, None, :])
-        steps = solution.coefficients
-        size = xp.sqrt(xp.abs(contract(score, steps[:, 0, :])) / curvature[0, 0, :])
+        direction, is_whole = _direction(local, curvature, [score, *others])
 
         # The slope along the last step judges it: the loss itself would lose too many digits.
         # A little overshoot saves turns, but only with none is the loss sure to fall.
-        slope, careful = contract(score, step), turn > objective.turns // 8
-        sound = (slope >= -promised * (0.0 if careful else 0.5)) & xp.isfinite(size)
-        direction = Direction(steps, size, xp.abs(solution.values[0, 0, :]))
-        objective, ahead, downhill, done = objective.advance(b, direction, local, sound)
-        if careful:
-            growth = local.rms(ahead) / (2 * local.rms(step))
-            ahead = ahead / xp.where(downhill & ~done & (promised > 0), clamp(growth, 1.0), 1.0)
-        share = promised / (promised - slope)
-        share = xp.where(share > 0.1, clamp(share, high=0.9 if careful else 0.5), 0.1)
-        b = b + xp.where(sound, ahead, step * (share - 1))
-        step = xp.where(sound, xp.where(downhill, ahead, 0.0), step * share)
-        promised = xp.where(sound, contract(score, step), promised * share)
+        slope, careful = contract(score, at.step), turn > objective.turns // 8
+        sound = (slope >= -at.promised * (0.0 if careful else 0.5)) & xp.isfinite(direction.size)
+        objective, move = objective.advance(at.b, direction, local, sound)
+        ahead, back = _forward(at, move, score, local, careful), _backward(at, slope, careful)
+        at = Step(*(xp.where(sound, *choices) for choices in zip(ahead, back, strict=True)))
 
-        done = done & xp.all((ldl.inverse > 0) == local.live, axis=0)
+        done = move.done & is_whole
         kept = xp.nonzero(~done)[0]
         if kept.shape[0] < ids.shape[0] or turn + 1 == objective.turns:
-            for whole, part in zip(found[:3], (b, curvature, done), strict=True):
+            for whole, part in zip(found[:3], (at.b, curvature, done), strict=True):
                 put(whole, ids, part)
             ids = gather(ids, kept)
-    put(found.moving, ids, local.rms(step) > 1e-3)
+            objective, at, local = (_only(each, kept) for each in (objective, at, local))
+    if ids.shape[0]:
+        put(found.moving, ids, local.rms(at.step) > _LONG)
     return found
 
 
-def _only(record: Record, kept: Array) -> Record:
+def _direction(local: Local, curvature: Array, sides: list[Array]) -> tuple[Direction, Array]:
+    """Solve for the score and any other sides. Also return where no term was lost to rounding."""
+    xp, total = namespace(curvature), curvature[0, 0, :]
+    floor = local.gram * (_FLOOR * xp.finfo(total.dtype).eps * total / local.total)
+    ldl = local.factor(
+        xp.concat([curvature + floor, *(side[:, None, :] for side in sides)], axis=1)
+    )
+    solution = solve(ldl, local.target[:, None, :])
+    size = xp.sqrt(xp.abs(contract(sides[0], solution.coefficients[:, 0, :])) / total)
+    direction = Direction(solution.coefficients, size, xp.abs(solution.values[0, 0, :]))
+    return direction, xp.all((ldl.inverse > 0) == local.live, axis=0)
+
+
+def _forward(at: Step, move: Move, score: Array, local: Local, careful: bool) -> Step:
+    xp, step = namespace(score), move.step
+    if careful:  # a step is then at most twice the last
+        growth = clamp(local.rms(step) / (2 * local.rms(at.step)), 1.0)
+        step = step / xp.where(move.downhill & ~move.done & (at.promised > 0), growth, 1.0)
+    judged = xp.where(move.downhill, step, 0.0)
+    return Step(at.b + step, judged, contract(score, judged))
+
+
+def _backward(at: Step, slope: Array, careful: bool) -> Step:
+    """Keep the share of the last step at which a straight slope would be 0, within limits."""
+    share = at.promised / (at.promised - slope)
+    share = namespace(slope).where(share > 0.1, clamp(share, high=0.9 if careful else 0.5), 0.1)
+    return Step(at.b + at.step * (share - 1), at.step * share, at.promised * share)
+
+
+def _only(record: Any, kept: Array) -> Any:
+    """Keep some queries of each array in a named tuple."""
     return type(record)(*(gather(part, kept) if is_array(part) else part for part in record))

@@ -10,11 +10,11 @@ share of the curvature 1 / |r|, at which a step cannot overshoot: more after eac
 from typing import NamedTuple, Self
 
 from ..._backend import Array, clamp, contract, device_of, namespace
-from .loop import Direction, Local, PairSums, Step
+from .loop import Direction, Local, Move, PairSums, Step
 
 _FINEST = 1e-5  # the last h, in typical residuals
 _NEAR = 0.3  # a step of under this many h is near enough to the path
-_USUAL_DAMPING = 3e-4
+_FIRST_DAMPING, _USUAL_DAMPING, _LEAST_DAMPING = 0.03, 3e-4, 1e-12
 _FLAT = 3e-5  # the last step, in h, times its damping
 _SHRINK = 4.0  # h by this, and by ever more while one step is enough
 
@@ -34,17 +34,16 @@ class CheckLoss(NamedTuple):
         """Return it and the first coefficients: least squares, moved toward the quantile."""
         xp, level, b = namespace(local.gram), local.aim, local.least_squares(local.moments)
         planes, rounding = _with_y(b), _rounding(local, b)
-        signs = pairs.plain(
-            xp.arange(b.shape[1], device=device_of(b)), planes / rounding, 0 * level
-        )[0]
+        every = xp.arange(b.shape[1], device=device_of(b))
+        signs, _ = pairs.plain(every, planes / rounding, xp.zeros_like(level))
         typical = xp.abs(contract(planes, signs)) / local.total  # the mean absolute residual
         b[0, :] += 0.5 * typical * xp.log(level / (1 - level))
         # Outliers inflate that mean, but y comes in units of a spread that they cannot.
         finest = _FINEST * clamp(typical, high=1.0)
         h = xp.maximum(typical * xp.sqrt(level * (1 - level)), rounding)
         shift = (2 * level - 1) * local.gram[0, ...]
-        factor, damping = xp.full_like(h, _SHRINK), xp.full_like(h, 0.03)
-        return cls(shift, h, finest, factor, damping), Step(b, 0 * b, 0 * h)
+        factor, damping = xp.full_like(h, _SHRINK), xp.full_like(h, _FIRST_DAMPING)
+        return cls(shift, h, finest, factor, damping), Step(b, xp.zeros_like(b), xp.zeros_like(h))
 
     def planes(self, b: Array) -> tuple[Array, Array]:
         return _with_y(b) / self.h, self.damping
@@ -58,26 +57,35 @@ class CheckLoss(NamedTuple):
 
     def advance(
         self, b: Array, direction: Direction, local: Local, sound: Array
-    ) -> tuple[Self, Array, Array, Array]:
+    ) -> tuple[Self, Move]:
         xp, (step, tangent) = namespace(b), namespace(b).unstack(direction.steps, axis=1)
-        size = direction.size / self.h
-        near = sound & (size < _NEAR) & (direction.at_query < 10 * _NEAR * self.h)
         rounding = _rounding(local, b)
         finest = xp.maximum(self.finest, rounding)
-        # Damping hides how far a flat valley still falls.
         last = self.h <= 2 * finest
         is_noise = direction.at_query + direction.size < rounding / 100
-        near &= ~last | (direction.at_query * self.damping < _FLAT * self.h)
-        near |= last & is_noise
-        done = near & last
+        near = (sound & self._is_near(direction, last)) | (last & is_noise)
+
         h = xp.where(near, xp.maximum(self.h / self.factor, finest), self.h)
-        reach = 1 + _USUAL_DAMPING / self.damping  # in h; it grows while no step overshoots
-        along = xp.where(done, 1.0, 1 - h / self.h)
-        step = xp.where(near, step + along * tangent, step / (1 + size / reach))
+        along = xp.where(last, 1.0, 1 - h / self.h)
+        reach = self.h * (1 + _USUAL_DAMPING / self.damping)  # it grows while no step overshoots
+        step = xp.where(near, step + along * tangent, step / (1 + direction.size / reach))
         factor = xp.where(near, 2 * self.factor, _SHRINK)
+        after = self._replace(h=h, factor=factor, damping=self._next_damping(sound, near))
+        return after, Move(step, ~near, near & last)
+
+    def _is_near(self, direction: Direction, last: Array) -> Array:
+        """A mean over the rows can miss those of little weight, on which a prediction may rest."""
+        size, at_query = direction.size / self.h, direction.at_query / self.h
+        is_level = (
+            at_query * self.damping < _FLAT
+        )  # damping hides how far a flat valley still falls
+        return (size < _NEAR) & (at_query < 10 * _NEAR) & (is_level | ~last)
+
+    def _next_damping(self, sound: Array, near: Array) -> Array:
+        """Tenfold after an overshoot, and else less. Either that or a new h ends a low spell."""
+        xp = namespace(sound)
         damping = xp.where(sound & ~near, self.damping, clamp(self.damping, _USUAL_DAMPING))
-        damping = clamp(damping * xp.where(sound, 0.4 + 0 * h, 10.0), 1e-12, 1.0)
-        return self._replace(h=h, factor=factor, damping=damping), step, ~near, done
+        return clamp(xp.where(sound, 0.4 * damping, 10 * damping), _LEAST_DAMPING, 1.0)
 
 
 def _rounding(local: Local, b: Array) -> Array:

@@ -3,38 +3,24 @@
 import os
 import shutil
 import sys
-from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from traceback import walk_tb
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import NamedTuple
 
 from ..._backend import Array, backend_of, is_numpy, on_gpu
-from ..._messages import UserValueError, option, warn
+from ..._messages import UserValueError as UserValueError
+from ..._messages import option as option
+from ..._messages import warn as warn
 from .base import Engine
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+from .failures import FAILURES, note_failure, unusable, warn_of_failures
 
 NAMES = ("auto", "array", "numba", "triton")
 
 # The multiply-adds on which Numba saves the time that it takes to load, and to compile.
 _NUMBA_LOAD, _NUMBA_COMPILE = 1.5e10, 2e11
 _work_without_numba = 0.0
-
-_COMPILERS = {"numba": "numba", "llvmlite": "numba", "triton": "triton"}  # package: its engine
-_CURES = {
-    "numba": "Set NUMBA_CACHE_DIR to an empty folder with room in it, or install Numba again",
-    "triton": "It needs a C compiler, Python's headers, and room in TRITON_CACHE_DIR",
-}
-_failures: dict[str, str] = {}  # why an engine could not load or compile in this process
-_untold: dict[str, str] = {}  # those that "auto" has yet to warn of
-
-
-class EngineUnusable(UserValueError):
-    pass
 
 
 class Job(NamedTuple):
@@ -45,8 +31,8 @@ class Job(NamedTuple):
 
 def why_unusable(name: str, like: Array) -> str | None:
     """Return why an engine cannot take arrays such as `like`, or None if it can."""
-    if name in _failures:
-        return _failures[name]
+    if name in FAILURES:
+        return FAILURES[name]
     if name == "numba" and not is_numpy(like):
         backend = backend_of(like)
         return f"it needs NumPy arrays or CPU tensors, not {backend.name} on {backend.device_name}"
@@ -72,7 +58,7 @@ def _why_no_triton_on(device: str | None) -> str | None:
     try:
         import triton
     except Exception as error:
-        return _note_failure("triton", error)
+        return note_failure("triton", error)
     if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 6):
         return f"it needs Triton 3.6 or newer, not {triton.__version__}"
     if device is None:
@@ -89,64 +75,18 @@ def _why_no_triton_on(device: str | None) -> str | None:
 def check_engine(name: str, like: Array) -> None:
     reason = why_unusable(name, like)
     if reason:
-        raise _unusable(name, reason)
+        raise unusable(name, reason)
 
 
 def choose_engine(name: str, job: Job) -> Engine:
     if name == "auto":
         name = _best_for(job)
-        for failed in list(_untold):
-            if reason := _untold.pop(failed, None):  # only one thread gets it
-                warn(f"Going on more slowly, without the {failed} engine: {reason}.")
-    if name in _failures:
-        raise _unusable(name, _failures[name])
+        warn_of_failures()
+    if name in FAILURES:
+        raise unusable(name, FAILURES[name])
     module = name if name != "numba" else "numba.running" if job.on_line else "numba.pairs"
     engine: Engine = import_module(f"{__name__}.{module}").ENGINE
     return engine
-
-
-def survives_its_engine(run: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Start a computation again if a compiler fails, which may happen at any kernel's first use.
-
-    The failure is noted, so that "auto" then picks another engine and a named one says why not.
-    """
-
-    @wraps(run)
-    def wrapped(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        try:
-            return run(*arguments, **options)
-        except EngineUnusable:  # another thread may have noted a failure since this one's plan
-            pass
-        except Exception as error:
-            name = _engine_to_blame(error)
-            if name is None or isinstance(error, MemoryError):
-                raise
-            _note_failure(name, error)
-        return run(*arguments, **options)
-
-    return wrapped
-
-
-def _engine_to_blame(error: Exception) -> str | None:
-    """Return the engine whose compiler an error came out of. Any other error is our own."""
-    modules = [frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__)]
-    modules += [error.name] if isinstance(error, ImportError) else []
-    packages = (str(module).partition(".")[0] for module in modules)
-    return next((_COMPILERS[package] for package in packages if package in _COMPILERS), None)
-
-
-def _note_failure(name: str, error: Exception) -> str:
-    cause = f"{type(error).__name__}: {error}".splitlines()[0][:200]
-    reason = f"{name.title()} could not load or compile ({cause}). {_CURES[name]}"
-    if _failures.setdefault(name, reason) is reason:
-        _untold[name] = reason
-    return reason
-
-
-def _unusable(name: str, reason: str) -> EngineUnusable:
-    return EngineUnusable(
-        f"{option('engine', name)} cannot run here: {reason}. Use {option('engine', 'auto')}."
-    )
 
 
 def _best_for(job: Job) -> str:

@@ -1,4 +1,4 @@
-"""The per-pair work as two matrix products, in the array API alone."""
+"""The per-pair work as two matrix products, in the array API. One column has short cuts."""
 
 from collections.abc import Iterator
 
