@@ -23,6 +23,7 @@ GROUPS = (
     "autograd",
     "resources",
     "survey",
+    "interfaces",
     "gpu",
 )
 

@@ -59,9 +59,14 @@ def run():
     report("import loclm_xp", min(process("import loclm_xp")[0] for _ in range(5)))
     report("loclm-xp --help", min(process(COMMAND, "--help")[0] for _ in range(5)))
     with tempfile.TemporaryDirectory() as folder:
-        for name in ("first ever fit of 10,000 x 8, which compiles", "first in a later process"):
-            script = SETUP + "loclm(*data(10_000, 8)).fitted()"
-            report(name, process(script, NUMBA_CACHE_DIR=folder)[0])
+        fit = SETUP + "loclm(*data(10_000, 8), engine='{}').fitted()"
+        times = [
+            process(fit.format(e), NUMBA_CACHE_DIR=folder)[0]
+            for e in ("array", "auto", "numba", "auto")
+        ]
+        report("first ever fit of 10,000 x 8", times[1], "the array engine", times[0])
+        report("the same with engine='numba', which compiles", times[2])
+        report("first in a later process", times[3])
     for name, script in {
         "200,000 x 8, 20,000 queries": "x, y = data(200_000, 8); loclm(x, y).predict(x[:20_000])",
         "20,000 x 100, fitted": "loclm(*data(20_000, 100)).fitted()",

@@ -16,9 +16,10 @@ def compare(columns, shape):
     x, y = data(100_000, columns, shape)
     exact = loclm(x, y, 0.3).fitted()
     peer, theirs = timed(lambda: scikit_misc(x, y, 0.3), patience=0.5)
-    for tol in (0.01, 0.001):
+    its_gap = gap(theirs, exact, y, average=True)
+    for tol in (float(f"{its_gap:.2g}"), 0.01, 0.001):
         ours, result = timed(lambda tol=tol: loclm(x, y, 0.3, tol=tol).fitted(), patience=1)
-        note = f"its gap {gap(theirs, exact, y, average=True):.2f}"
+        note = f"its gap {its_gap:.2f}"
         difference = gap(result, exact, y, average=True)
         report(
             f"{columns} columns, {shape}, tol {tol}",

@@ -1,24 +1,14 @@
 """odd jobs and every interface, to show where time is out of line with the work."""
 
-import subprocess
-import sys
-import tempfile
-
-import dask.array as da
 import numpy as np
 import pandas as pd
-import torch
 from plotnine.data import diamonds
 from statsmodels.datasets import randhie
 
 from loclm_xp import loclm
 from loclm_xp._run import passes
-from loclm_xp.dask import predict
-from loclm_xp.nn import LocalLinear
-from loclm_xp.sklearn import LocalLinearRegressor
 
-from .harness import data, gap, report, timed
-from .resources import COMMAND
+from .harness import data, report, timed
 
 
 def jobs():
@@ -63,30 +53,3 @@ def plain_fits(call):
 def run():
     for name, call in jobs().items():
         report(name, timed(call, patience=0.5)[0], note=f"{plain_fits(call):,} by QR")
-    for rows in (200, 20_000):
-        interfaces(rows)
-    x, y = (torch.from_numpy(array) for array in data(64 * 100, 4))
-    x, y = x.reshape(64, 100, 4).requires_grad_(), y.reshape(64, 100)
-    seconds = timed(lambda: LocalLinear()(None, x, y).sum().backward())[0]
-    report("module, 64 problems of 100 x 4, with backward", seconds)
-
-
-def interfaces(rows):
-    x, y = data(rows, 5)
-    tensors, chunks = [*map(torch.from_numpy, (x, x, y))], da.from_array(x, chunks=(rows // 4, 5))
-    base, expected = timed(lambda: loclm(x, y).predict(x))
-    report(f"function, {rows:,} x 5", base)
-    for name, call in {
-        "estimator": lambda: LocalLinearRegressor().fit(x, y).predict(x),
-        "module": lambda: LocalLinear(ridge=0)(*tensors),
-        "Dask, 4 chunks": lambda: predict(loclm(x, y), chunks).compute(),
-    }.items():
-        seconds, result = timed(call, patience=1)
-        report(f"  {name}", seconds, "function", base, gap(result, expected, y))
-    with tempfile.TemporaryDirectory() as folder:
-        train, out = f"{folder}/train.csv", f"{folder}/out.csv"
-        pd.DataFrame(x).assign(y=y).to_csv(train, index=False)
-        command = [sys.executable, "-c", COMMAND, "predict", train, "--response", "y", "-o", out]
-        seconds = timed(lambda: subprocess.run(command, check=True))[0]
-        difference = gap(pd.read_csv(out)["prediction"].to_numpy(), expected, y)
-        report("  command line, with start-up", seconds, "function", base, difference)
