@@ -60,7 +60,7 @@ def test_running_sums_forget_a_stray_value_in_another_column(passes):
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("options", [{"neighbors": 30}, {"tau": 0.004}], ids=str)
 def test_small_neighbourhoods_visit_few_rows(fast_place, shape, options, passes, monkeypatch):
-    monkeypatch.setattr(plan, "_GPU_SEARCH", 0)  # a GPU would not prune so small a job
+    monkeypatch.setattr("loclm_xp._run.survey._GPU_SEARCH", 0)  # a GPU would not prune so few
     x, y = sample(8000, 2, shape)
     x, rows = x * (1 if "tau" not in options or shape == "clustered" else 0.1), extremes_and_more(x)
     fitted = to_numpy(fast_place.fit(x, y, **options).fitted())
