@@ -59,7 +59,9 @@ def run():
         random = np.random.default_rng(seed)
         times.append(
             seconds(
-                random.random(100_000) + 1e4 * (random.random(100_000) < 0.5), y, 0.5 + seed % 2 / 4
+                random.random(100_000) + 1e4 * (random.random(100_000) < 0.5),
+                y,
+                (0.3, 0.5, 0.75)[seed % 3],
             )
         )
     report(
@@ -70,4 +72,10 @@ def run():
 
     x, y = data(100_000, 3)
     ours, tuning = once(lambda: tune(x, y))
-    report('span="auto" on 100,000 x 3', ours, note=f"span {tuning.best.span}")
+    exact = tune(x, y, sorted(tuning.scores, key=tuning.scores.get)[:6]).scores
+    excess = exact[tuning.best.span] / min(exact.values()) - 1
+    report(
+        'span="auto" on 100,000 x 3',
+        ours,
+        note=f"{excess:.2%} over the best of six, scored in full",
+    )
