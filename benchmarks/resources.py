@@ -34,7 +34,7 @@ from plotnine.data import diamonds
 from loclm_xp.plotnine import smooth
 plot, start = ggplot(diamonds, aes("carat", "price")) + geom_smooth(method={}), time.perf_counter()
 plot.save(io.BytesIO(), verbose=False)
-print(f"  of the next, {{time.perf_counter() - start:.2f}} s is the drawing", file=sys.stderr)
+print(f"  in the row below, drawing takes {{time.perf_counter() - start:.2f}} s", file=sys.stderr)
 """
 # Linux hands a child its parent's peak memory, so a small process stands between the two.
 MEASURE = """

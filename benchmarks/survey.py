@@ -1,4 +1,4 @@
-"""odd jobs and every interface, to show where time is out of line with the work."""
+"""odd jobs, to show where time is out of line with the work."""
 
 import numpy as np
 import pandas as pd
