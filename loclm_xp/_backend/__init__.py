@@ -1,4 +1,4 @@
-"""Every branch on which array library is in use. The rest of the package is plain array API."""
+"""Telling array libraries apart, the primitives that the standard lacks, and threads."""
 
 from . import counting
 from .arrays import (
