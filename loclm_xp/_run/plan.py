@@ -102,11 +102,9 @@ class Plan:
     def threads(self, ids: Array | None = None, plain: bool = False) -> int:
         """Return how many blocks may be in hand at once."""
         space, count = self.space, self.request.count if ids is None else ids.shape[0]
-        if (
-            not is_numpy(space.x)
-            or space.rows * count * (1000 if plain else self._sums + 30) * turns_of(self.stack)
-            <= _ONE_THREAD
-        ):
+        # Turns count for less than their number: each has an overhead that threads cannot share.
+        per_pair = (1000 if plain else self._sums + 30) * math.sqrt(turns_of(self.stack))
+        if not is_numpy(space.x) or space.rows * count * per_pair <= _ONE_THREAD:
             return 1
         width = self._row_width * (4 if plain else 2)
         if self.one_origin and not plain:
