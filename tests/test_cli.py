@@ -412,3 +412,45 @@ def test_an_outcome_however_it_is_spelled(run, cells):
     pd.DataFrame({"x": range(20), "y": np.where(y, *cells.split())}).to_csv("t.csv", index=False)
     out = run("predict t.csv --response y --family binomial")[0]
     assert_close(predictions(out), loclm(range(20), y, family="binomial").fitted())
+
+
+@pytest.mark.parametrize("kind", ["naive", "zoned", "date", "time"])
+def test_times_that_are_groups_match_between_parquet_and_text(run, shops, kind):
+    times = pd.Series(pd.to_datetime(np.arange(40) % 2 * 25 + 9, unit="h"))
+    when = {"zoned": times.dt.tz_localize("Europe/Paris"), "naive": times}
+    when |= {"date": times.dt.date, "time": times.dt.time}
+    shops[["size", "sales"]].assign(when=when[kind]).to_parquet("t.parquet")
+    run("fit t.parquet --response sales --by when -o m")
+    run("predict m t.parquet --name first -o t.csv")
+    assert_close(predictions(run("predict m t.csv")[0]), pd.read_csv("t.csv")["first"].to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("labels", "flags"),
+    [
+        (["0", "1+"], "--family binomial"),
+        (["no", "yes", "-999.0"], "--family binomial --na -999"),
+        (["false", "true"], "--response y"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*left out")
+def test_a_response_of_two_words(run, labels, flags):
+    x, codes = np.arange(30.0), np.arange(30) * 7 // 4 % len(labels)
+    pd.DataFrame({"x": x, "y": np.array(labels)[codes]}).to_csv("t.csv", index=False)
+    run(f"fit t.csv --response y {flags} -o m")
+    family = "binomial" if "binomial" in flags else "gaussian"
+    expected = loclm(x, np.array([0, 1, np.nan])[codes], family=family)
+    assert_close(load("m").predict(x), expected.predict(x))
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("predict -o out.csv.bz2", "Cannot write .bz2"),
+        ("tune -o m --plot s.foo", "Cannot draw in a .foo"),
+        ("fit -o m --columns size --factors town", "--factors names 'town'. Add it to --columns"),
+    ],
+)
+def test_a_mistaken_flag_is_refused_before_any_fit(run, shops, tmp_path, command, message):
+    assert message in run(f"{command} --response sales -- shops.csv", status=1)[1]
+    assert [path.name for path in tmp_path.iterdir()] == ["shops.csv"]

@@ -10,7 +10,7 @@ from scipy.special import expit, logit, ndtri
 from support import Place, allow_warnings, assert_close, sample, share
 from test_properties import problem
 
-from loclm_xp import LoclmWarning, loclm, tune
+from loclm_xp import LoclmWarning, load, loclm, tune
 from loclm_xp._backend import to_numpy
 from loclm_xp.nn import LocalLinear
 
@@ -377,3 +377,20 @@ def test_weights_that_sum_to_one_are_not_swamped_by_the_pseudo_count(options):
     y, weights = drawn("binomial", eta), 1 + np.arange(60) % 2
     fits = [loclm(x, y, weights=weights / unit, **options) for unit in (weights.sum(), 1.5)]
     assert_close(fits[0].interval().upper, fits[1].interval().upper)
+
+
+@allow_warnings
+def test_weights_beside_an_exposure_are_scaled_in_each_problem_alone(tmp_path):
+    (x, eta), first = sample(80, 1), np.arange(80) < 40
+    y, options = drawn("poisson", eta), {"family": "poisson", "span": 0.4}
+    given = {"weights": np.where(first, 0.1, 0.9), "exposure": np.linspace(1, 2, 80)}
+    alone = loclm(x[first], y[first], **{k: v[first] for k, v in given.items()}, **options)
+    loclm(np.c_[x, first], y, by=1, **given, **options).save(tmp_path / "m")
+    gappy = loclm(x, np.c_[np.where(first, y, np.nan), y], **given, **options)
+    dropped = loclm(np.where(first[:, None], x, np.nan), y, **given, **options)
+    for upper in (
+        load(tmp_path / "m").interval().upper,
+        gappy.interval().upper[:, 0],
+        dropped.interval().upper,
+    ):
+        assert_close(upper[first], alone.interval().upper)

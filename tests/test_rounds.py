@@ -8,7 +8,7 @@ import pytest
 import torch
 from reference import Reference
 from scipy.special import expit
-from support import Place, allow_warnings, assert_close, dataset, predictions, share
+from support import Place, allow_warnings, assert_close, dataset, predictions, sample, share
 
 from loclm_xp import load, loclm
 from loclm_xp._backend import to_numpy
@@ -306,3 +306,9 @@ def test_a_period_of_times_needs_its_unit(run):
     out = run("predict t.csv --response y --periodic T=24h")[0]
     assert_close(predictions(out), loclm(np.arange(24), y, periodic={0: 24}).fitted())
     run("plot t.csv --response y --periodic t=1day --on T -o t.png")
+
+
+def test_a_period_may_be_tiny():
+    x, y = sample(50, 1)
+    fits = [loclm(x * unit, y, periodic={0: 3 * unit}).fitted() for unit in (1, 1e-15)]
+    assert_close(*fits)

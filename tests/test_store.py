@@ -4,11 +4,12 @@ import io
 import json
 import pickle
 import zipfile
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import CASES, allow_warnings, assert_close, dataset
+from support import CASES, allow_warnings, assert_close, dataset, sample
 
 from loclm_xp import load, loclm
 from loclm_xp._api.fit import from_bytes
@@ -235,3 +236,11 @@ def test_a_sound_archive_with_unsound_members_is_damaged(tmp_path, name, fault):
             archive.writestr(member, data)
     with pytest.raises(ValueError, match="damaged"):
         load(tmp_path / "model")
+
+
+def test_nested_names_and_fractions_are_saved(tmp_path):
+    x, y = sample(20, 1)
+    table = pd.DataFrame(x).set_axis([("a", ("b", "c"))], axis=1)
+    fit = loclm(table, y, ridge=Fraction(1, 10))
+    fit.save(tmp_path / "m")
+    assert_close(load(tmp_path / "m").predict(table), fit.predict(table))

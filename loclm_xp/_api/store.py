@@ -8,6 +8,7 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import IO, Any
 
 import numpy as np
@@ -40,6 +41,7 @@ def to_bytes(state: FitState) -> bytes:
         "x": training.x,
         "y": training.y,
         "weights": training.weights,
+        "repeats": training.repeats,
         "groups": training.groups,
         "combinations": schema.grouping.combinations,
         "usable": training.usable,
@@ -89,6 +91,8 @@ def _number(value: Any) -> float:
 def _plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, Real):
+        return float(value)
     raise UserTypeError(
         f"A model with the column name {value!r} cannot be saved. Use text for names."
     )
@@ -145,6 +149,7 @@ def _parts(
             header["is_float32"],
             tuple(header["successes"]),
             header["exposure"],
+            arrays.get("repeats"),
         )
         size = header["size"]
         size = {_key(key): tau for key, tau in size} if isinstance(size, list) else size
@@ -161,7 +166,7 @@ def _parts(
 
 def _check_shapes(training: Training, settings: Settings, arrays: dict[str, np.ndarray]) -> None:
     rows, responses = training.rows, len(training.responses)
-    shapes: dict[str, tuple[int, ...]] = dict.fromkeys(("weights", "groups"), (rows,))
+    shapes: dict[str, tuple[int, ...]] = dict.fromkeys(("weights", "repeats", "groups"), (rows,))
     shapes = {name: shape for name, shape in shapes.items() if name in arrays}
     shapes |= {"x": (len(training.schema.owners), rows), "y": (responses, rows)}
     shapes |= {"robustness": (responses, rows)} if settings.robust else {}
@@ -194,4 +199,4 @@ def _variable(fields: Mapping[str, Any]) -> Variable:
 
 def _key(key: Any) -> Any:
     """JSON turns a tuple, the name of a column under a multi-level header, into a list."""
-    return tuple(key) if isinstance(key, list) else key
+    return tuple(map(_key, key)) if isinstance(key, list) else key

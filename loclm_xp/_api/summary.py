@@ -25,6 +25,7 @@ _FIGURES = (
 class Summary:
     """What `Fit.summary` returns. A figure is an array over any groups, then over any responses.
 
+    One that depends only on the rows has no axis of responses, unless they have gaps of their own.
     Quantiles have only `loo_loss`; their other figures are None.
     """
 

@@ -1,4 +1,4 @@
-"""Operations that the array API lacks or makes slow. Each ends in a standard fallback."""
+"""Operations that the array API lacks or makes slow. Most end in a standard fallback."""
 
 import array_api_compat as compat
 import numpy as np

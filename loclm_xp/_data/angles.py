@@ -80,7 +80,8 @@ def wrapped(
     for own, variable, key in zip(xp.unstack(values), variables, keys, strict=True):
         if variable.period:
             start = Fraction(variable.origin, 1 if variable.kind == "number" else DAY)
-            start = start / Fraction(variable.period).limit_denominator(DAY) % 1
+            period = Fraction(variable.period)
+            start = start / (period.limit_denominator(DAY) or period) % 1
             steps = (
                 xp.round((untracked(own) / variable.period + float(start)) % 1 * _STEPS) % _STEPS
             )

@@ -2,23 +2,31 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from .._backend import Array, Backend, namespace, to_numpy
 from .._messages import BadValue, UserValueError, listing, option
 from .labels import Label, Labels
+from .numbers import missing_values
 from .outcomes import Outcome
-from .schema import missing_values
 from .table import Table
 
 _MOST_COUNT = 1e30
 
 
+class Observed(NamedTuple):
+    y: Array  # (t, n), over any exposure
+    weights: Array | None  # (1, n), times any exposure
+    repeats: Array | None  # (1, n): the weights alone, if there is an exposure too
+    successes: tuple[Label | None, ...]
+
+
 def read_outcomes(
     outcomes: list[Outcome], family: str, backend: Backend, missing: np.ndarray
-) -> tuple[Array, Array | None, tuple[Label | None, ...]]:
-    """Return y (t, n), any weights (1, n), and the labels of successes. Mark missing rows."""
+) -> Observed:
+    """Read y, the weights and the exposure, and mark the rows that lack one."""
     numbers = {each.table.source: each.read(backend) for each in outcomes[1:]}
     successes: tuple[Label | None, ...] = ()
     if family == "binomial":
@@ -35,7 +43,10 @@ def read_outcomes(
         _check_counts(y, exposure, outcomes[0].table.keys)
     elif exposure is not None:
         raise UserValueError(f"exposure is for counts. Pass {option('family', 'poisson')} too.")
-    return *((y, weights) if exposure is None else _as_rates(y, weights, exposure)), successes
+    if exposure is None:
+        return Observed(y, weights, None, successes)
+    rates = y / namespace(y).where(exposure == 0, 1.0, exposure)
+    return Observed(rates, exposure if weights is None else exposure * weights, weights, successes)
 
 
 def _check_weights(weights: np.ndarray, table: Table) -> None:
@@ -116,13 +127,3 @@ def _check_counts(y: Array, exposure: Array | None, keys: list[Hashable]) -> Non
     if exposure is not None:
         unexposed = (counts > 0) & (to_numpy(exposure) == 0)
         refuse(unexposed, "but its exposure is 0. Correct either, or drop the row.")
-
-
-def _as_rates(y: Array, weights: Array | None, exposure: Array) -> tuple[Array, Array]:
-    """Return y (t, n) over its exposure (1, n), which joins the weights (1, n)."""
-    rates = y / namespace(y).where(exposure == 0, 1.0, exposure)
-    if weights is not None:  # as without an exposure, they count for at least a row on average
-        xp, positive = namespace(y), weights > 0
-        mean = xp.sum(xp.where(positive, weights, 0.0)) / xp.sum(xp.astype(positive, y.dtype))
-        exposure = exposure * weights / xp.where(mean < 1, mean, 1.0)
-    return rates, exposure

@@ -1,13 +1,14 @@
 """Numeric columns. Times and integers stay exact until an origin has been taken from them."""
 
 import datetime as dt
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
-from .._backend import Array, is_numpy, namespace
-from .._messages import UserValueError
+from .._backend import Array, host_view, is_numpy, namespace, to_numpy
+from .._messages import BadValue, UserValueError
 
 # Dates, times and durations are numbers of days, but they do not mix with other numbers.
 Unit: TypeAlias = Literal["number", "date", "time", "duration"]
@@ -86,3 +87,16 @@ def _difference(integers: np.ndarray, origin: int) -> np.ndarray:
     rough -= float(origin)
     wrapped = (integers.astype(np.uint64) - np.uint64(origin % 2**64)).view(np.int64)
     return np.where(abs(rough) < 2.0**62, wrapped, rough)
+
+
+def missing_values(values: Array, keys: list[Hashable], source: str) -> np.ndarray | None:
+    """Return where values (columns, n) are NaN, or None if nowhere. An infinity is an error."""
+    values = host_view(values)
+    xp = namespace(values)
+    if xp.all(xp.isfinite(values)):
+        return None
+    if xp.any(xp.isinf(values)):
+        column, row = (int(where[0]) for where in xp.nonzero(xp.isinf(values)))
+        problem = "is infinite. Drop the row, or make the value missing."
+        raise BadValue(source, keys[column], row, problem)
+    return to_numpy(xp.isnan(values))

@@ -20,8 +20,8 @@ from .._messages import UserTypeError, UserValueError, listing, option
 from .angles import shaped, shapes_of, wrapped
 from .columns import Column
 from .labels import MISSING, Labels, as_labels
-from .numbers import Numbers
-from .schema import Values, missing_values
+from .numbers import Numbers, missing_values
+from .schema import Values
 from .table import Table
 from .text import check_text
 from .variables import Variable

@@ -12,19 +12,17 @@ from .._backend import (
     Backend,
     backend_of,
     gather,
-    host_view,
     indices,
     is_array,
-    namespace,
     select,
     to_numpy,
 )
-from .._messages import BadValue, UserTypeError, UserValueError, counted, listing
+from .._messages import UserTypeError, UserValueError, counted, listing
 from .angles import wrapped
 from .columns import Column
 from .groups import Grouping
 from .labels import MISSING, Labels, recode
-from .numbers import Numbers
+from .numbers import Numbers, missing_values
 from .table import Table, as_table
 from .text import HOLDS, conversion
 from .variables import Variable
@@ -221,19 +219,6 @@ class Schema:
             f"{len(regressors)}: {listing(map(self.label, self.inputs + self.constant))}. "
             "Pass one row for each query and one column for each regressor."
         )
-
-
-def missing_values(values: Array, keys: list[Hashable], source: str) -> np.ndarray | None:
-    """Return where values (columns, n) are NaN, or None if nowhere. An infinity is an error."""
-    values = host_view(values)
-    xp = namespace(values)
-    if xp.all(xp.isfinite(values)):
-        return None
-    if xp.any(xp.isinf(values)):
-        column, row = (int(where[0]) for where in xp.nonzero(xp.isinf(values)))
-        problem = "is infinite. Drop the row, or make the value missing."
-        raise BadValue(source, keys[column], row, problem)
-    return to_numpy(xp.isnan(values))
 
 
 def _numbers(variable: Variable, column: Column, key: Hashable) -> Array:

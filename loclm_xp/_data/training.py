@@ -23,9 +23,10 @@ from .families import read_outcomes
 from .groups import Grouping
 from .labels import Label
 from .limits import check_size
+from .numbers import missing_values
 from .outcomes import Outcome
 from .regressors import Roles, assign_roles, learn, made_round, only, read_regressors, used_levels
-from .schema import Schema, missing_values
+from .schema import Schema
 from .table import Source, Table, as_table, shared_index
 from .variables import Variable
 
@@ -37,7 +38,7 @@ class Training:
     schema: Schema
     x: Array  # (d, n)
     y: Array  # (t, n), NaN where a response has a gap
-    weights: Array | None  # (n,)
+    weights: Array | None  # (n,), times any exposure
     groups: np.ndarray | None  # (n,)
     usable: np.ndarray | None  # which of the given rows these are, unless all
     responses: tuple[str, ...]
@@ -45,6 +46,7 @@ class Training:
     is_float32: bool  # results should be, too
     successes: tuple[Label | None, ...] = ()  # of binomial responses: the label that counts as 1
     exposure: str = ""  # its name, if y is a rate
+    repeats: Array | None = None  # (n,): the weights alone, if there is an exposure too
     source: Source = field(default_factory=Source)
 
     @cached_property
@@ -61,8 +63,8 @@ class Training:
         return missing_values(self.y, [], "y") if self.responses[1:] else None
 
     def to(self, backend: Backend) -> Self:
-        weights = None if self.weights is None else backend.move(self.weights)
-        return replace(self, x=backend.move(self.x), y=backend.move(self.y), weights=weights)
+        arrays = {name: getattr(self, name) for name in ("x", "y", "weights", "repeats")}
+        return replace(self, **{k: backend.move(a) for k, a in arrays.items() if a is not None})
 
     def for_quantiles(self, levels: list[float]) -> Self:
         """Return it with a last axis of responses, which repeats y for each level."""
@@ -114,7 +116,7 @@ def read_training(
     by, regressors = _by_and_regressors(given, roles)
     factors = [] if roles.factors is None else table.positions(roles.factors, "factors")
     missing = np.zeros(table.rows, bool)
-    y, weights, successes = read_outcomes(outcomes, family, backend, missing)
+    y, weights, repeats, successes = read_outcomes(outcomes, family, backend, missing)
     declared = {j for j, at in enumerate(regressors) if at in factors}
     found, x = read_regressors(table.only(regressors), regressors, declared, backend, missing)
     if roles.periodic is not None or roles.lonlat is not None:
@@ -123,8 +125,9 @@ def read_training(
     if missing.all():
         raise UserValueError("Every row has a missing value in x, y or weights, so none is left.")
     if weights is not None and not (to_numpy(weights)[0, ~missing] > 0).any():
+        name = "weights" if outcomes[-1].table.source == "weights" else "exposures or their weights"
         raise UserValueError(
-            "All weights are zero. At least one complete row needs a positive weight."
+            f"All {name} are zero. At least one complete row needs a positive weight."
         )
     kept = np.flatnonzero(~missing) if missing.any() else None
     groups = None if groups is None else only(groups, kept)
@@ -159,6 +162,7 @@ def read_training(
         is_float32=all(map(_is_float32, raw + outcomes[0].table.columns)),
         successes=successes,
         exposure=str(named.get("exposure", "")),
+        repeats=None if repeats is None else only(repeats, kept)[0, :],
         source=source,
     )
 
@@ -170,7 +174,7 @@ def _by_and_regressors(given: Given, roles: Roles) -> tuple[list[int], list[int]
     by = [] if roles.by is None else list(dict.fromkeys(table.positions(roles.by, "by")))
     if set(by) & set(taken):
         keys = [table.keys[position] for position in by if position in taken]
-        raise UserValueError(f"by names {listing(keys)}, which is the response or the weights.")
+        raise UserValueError(f"by names {listing(keys)}, which is y, the weights or the exposure.")
     regressors = [at for at in range(len(table.columns)) if at not in taken + by]
     if not regressors:
         raise UserValueError("x has no column to regress on.")

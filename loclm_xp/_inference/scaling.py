@@ -64,16 +64,15 @@ class ScaledRows:
             weights = xp.broadcast_to(weight_unit[:, None], y.shape[1:])
             weights = weights if padding is None else xp.astype(~padding, y.dtype)
         else:
-            weights = members.take(training.weights[None, :])[0, ...]
-            weights = weights if padding is None else xp.where(padding, 0.0, weights)
-            largest = xp.max(untracked(weights), axis=1)
-            counted = xp.astype(xp.count_nonzero(weights > 0, axis=1), y.dtype)
-            mean = xp.sum(weights / largest[:, None], axis=1) / counted * largest
-            weight_unit = untracked(mean)
+            weights, mean = _own_weights(training.weights, members, padding)
             if settings.family != "gaussian":
                 # Trials and exposure count as given. Under one trial a row, weights are not trials.
-                counts = (weight_unit >= 1) | bool(training.exposure)
-                mean, weight_unit = (xp.where(counts, weight_unit, own) for own in (mean, 1.0))
+                trials = xp.ones_like(mean) if training.exposure else mean
+                if training.repeats is not None:
+                    trials = _own_weights(training.repeats, members, padding)[1]
+                least = xp.where(trials < 1, trials, 1.0)
+                weights, mean = weights / least[:, None], untracked(mean / least)
+            weight_unit = untracked(mean)
             weights = weights / mean[:, None]
         center, scale = map(training.backend.move, _units_of_y(y, weights, sizes, settings.link))
 
@@ -193,6 +192,15 @@ def center_and_scale(values: Array, sizes: np.ndarray) -> tuple[Array, Array]:
 
         both = with_gradient(both, (values,), backward)
     return both[0, ...], both[1, ...]
+
+
+def _own_weights(weights: Array, members: Members, padding: Array | None) -> tuple[Array, Array]:
+    """Return each problem's weights (B, N), and the mean of those that are positive."""
+    xp, weights = namespace(weights), members.take(weights[None, :])[0, ...]
+    weights = weights if padding is None else xp.where(padding, 0.0, weights)
+    largest = xp.max(untracked(weights), axis=1)
+    counted = xp.astype(xp.count_nonzero(weights > 0, axis=1), weights.dtype)
+    return weights, xp.sum(weights / largest[:, None], axis=1) / counted * largest
 
 
 def _with_ties_merged(x: Array, schema: Schema) -> tuple[Array, np.ndarray, np.ndarray]:

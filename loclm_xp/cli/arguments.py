@@ -233,7 +233,7 @@ def _add_file_flags(command: Any) -> None:
         type=_date_format,
         action="append",
         metavar="FORMAT",
-        help="such as %%d/%%m/%%Y or '%%I:%%M %%p'; repeat for more (default: ISO 8601)",
+        help="such as %%d/%%m/%%Y or '%%I:%%M %%p'; repeat for more (default: ISO or 3 Jan 2024)",
     )
     add(
         "--na",

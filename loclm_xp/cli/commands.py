@@ -1,12 +1,8 @@
 """What each command does."""
 
-import os
-import stat
-import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +11,7 @@ from tqdm import tqdm
 
 from .. import Fit, __version__, loclm
 from .. import tune as tune_radius
-from .._api.store import to_bytes
 from .._api.table import columns_of
-from .._atomic import check_target, descriptor_of
 from .._backend import choose_backend, host_view
 from .._backend.threads import thread_limit
 from .._data.table import Table
@@ -33,8 +27,16 @@ from .fitting import (
     train,
 )
 from .inputs import open_input
+from .outputs import (
+    check_figure_format,
+    check_output,
+    check_table_format,
+    report,
+    save_figure,
+    save_model,
+)
 from .reading import Source, open_table
-from .writing import open_output, write_table
+from .writing import write_table
 
 
 def run(flags: Namespace) -> None:
@@ -43,8 +45,11 @@ def run(flags: Namespace) -> None:
     inputs = {role: given[role] for role in ("train", "new") if given.get(role) is not None}
     if flags.command == "predict":
         flags.output = flags.output or "-"
+        check_table_format(flags.output)
+    if figure := flags.output if flags.command == "plot" else given.get("plot"):
+        check_figure_format(figure)
     for output in filter(None, (given.get("output"), given.get("plot"))):
-        _check_output(output, [*inputs.values()])
+        check_output(output, [*inputs.values()])
     with ExitStack() as stack:
         given |= {role: stack.enter_context(open_input(name)) for role, name in inputs.items()}
         {each.__name__: each for each in (fit, tune, plot, predict, info)}[flags.command](flags)
@@ -52,8 +57,8 @@ def run(flags: Namespace) -> None:
 
 def fit(flags: Namespace) -> None:
     model = train(flags, loclm, shows_progress(flags), **radius_options(flags))
-    _save_model(model, flags.output)
-    _report(str(model.summary()), flags.output)
+    save_model(model, flags.output)
+    report(str(model.summary()), flags.output)
 
 
 def tune(flags: Namespace) -> None:
@@ -65,10 +70,10 @@ def tune(flags: Namespace) -> None:
     )
     for value, score in tuning.scores.items():
         lines.append(f"{value:>10}  {score:.6g}" + ("  best" if value == best else ""))
-    _report("\n".join(lines), flags.output, flags.plot)
-    _save_model(tuning.best, flags.output)
+    report("\n".join(lines), flags.output, flags.plot)
+    save_model(tuning.best, flags.output)
     if flags.plot:
-        _save_figure(tuning.plot(), flags.plot)
+        save_figure(tuning.plot(), flags.plot)
 
 
 def plot(flags: Namespace) -> None:
@@ -78,7 +83,7 @@ def plot(flags: Namespace) -> None:
         on = Source("The model", [*map(schema.label, schema.variables)], iter(()), False).named(
             flags.on
         )
-    _save_figure(model.plot(on=on, **_band(flags)), flags.output)
+    save_figure(model.plot(on=on, **_band(flags)), flags.output)
 
 
 def predict(flags: Namespace) -> None:
@@ -167,43 +172,3 @@ def _results(model: Fit, newdata: Any, flags: Namespace) -> dict[str, np.ndarray
 
 def _band(flags: Namespace) -> dict[str, Any]:
     return {name: getattr(flags, name) for name in ("level", "variance", "debias")}
-
-
-def _check_output(output: str, inputs: list[str]) -> None:
-    """Fail before any long work if an output cannot be written, or would spoil an input."""
-    if output != "-":
-        check_target(output)
-    written = _regular_file(output, 1)
-    for name in inputs:
-        read = _regular_file(name, 0)
-        inside = os.path.isdir(name) and Path(output).resolve().is_relative_to(Path(name).resolve())
-        if (read and written and os.path.samestat(read, written)) or (inside and output != "-"):
-            raise UserValueError(f"{output} is an input, or in one. Write to another file.")
-
-
-def _regular_file(name: str, standard: int) -> os.stat_result | None:
-    try:
-        found = os.stat(standard if name == "-" else name)
-    except OSError:
-        return None
-    return found if stat.S_ISREG(found.st_mode) else None
-
-
-def _report(text: str, *outputs: str | None) -> None:
-    """Print, but never into a model or a picture that goes to standard output."""
-    taken = any(name == "-" or descriptor_of(name) == 1 for name in filter(None, outputs))
-    print(text, file=sys.stderr if taken else sys.stdout)
-
-
-def _save_model(model: Fit, path: str | None) -> None:
-    if path:
-        with open_output(path) as file:
-            file.write(to_bytes(model._state))
-
-
-def _save_figure(figure: Any, path: str) -> None:
-    kind = Path(path).suffix[1:].lower() or "png"
-    if kind not in figure.canvas.get_supported_filetypes():
-        raise UserValueError(f"Cannot draw in a .{kind} file. Name a .png, .svg or .pdf file.")
-    with open_output(path) as file:
-        figure.savefig(file, format=kind, dpi=150)

@@ -59,7 +59,7 @@ def train(
     if not flags.response:
         raise UserValueError("Name the column to predict with --response.")
     with open_table(flags.train, dialect_of(flags), flags.response) as source:
-        responses = source.named(flags.response)
+        responses = [*dict.fromkeys(source.named(flags.response))]
         given = {name: getattr(flags, name) for name in ("weights", "exposure")}
         given = {name: source.named([column])[0] for name, column in given.items() if column}
         weights = [*given.values()]
@@ -74,6 +74,11 @@ def train(
             options[key] = {source.named([name])[0]: value for name, value in options[key].items()}
         chosen += [name for key in ("by", "lonlat", "periodic") for name in options.get(key, ())]
         names = list(dict.fromkeys(chosen + responses + weights))
+        for key in COLUMN_OPTIONS:
+            if left_out := [name for name in options.get(key, ()) if name not in names]:
+                raise UserValueError(
+                    f"--{key.replace('_', '-')} names {left_out[0]!r}. Add it to --columns."
+                )
         positions = [source.position(name) for name in names]
         table = pa.concat_tables(batch.select(positions) for batch in source.batches)
     if not table.num_rows:

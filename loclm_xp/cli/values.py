@@ -35,6 +35,7 @@ class Reader:
     ) -> None:
         self._decimal, self._formats = decimal, date_formats
         self._na, self._missing = na, ["", *(na or MISSING)]
+        self._na_values = {*map(self._value, na)}
         self._parsers: dict[str, Callable[[pa.Array], pa.Array]] = {
             "formatted": lambda text: times.dates(text, date_formats, iso=False),
             "number": lambda text: numerals.numbers(text, decimal, thousands),
@@ -47,22 +48,23 @@ class Reader:
     def learn(self, column: Any, name: str, kind: str | None = None) -> pa.Array:
         """Return a training column.
 
-        Its `kind` is "number" or "response" if it must be numbers, "outcome" if it may also be two
-        labels, and "factor" if it may be anything.
+        Its `kind` is "number" if it must be numbers, "response" if it may also be true and false,
+        "outcome" if it may also be two labels, and "factor" if it may be anything.
         """
         column = column.combine_chunks()
         if not _is_text(column.type):
             return self._without_na(column)
         text = self._trimmed(column)
+        hint = "; for two labels, --family binomial" if kind == "response" else ""
         if kind == "outcome":
-            levels = text.drop_null().unique().to_pylist()
-            kind = (
-                "number" if any(not isinstance(self._value(v), str) for v in levels) else "factor"
-            )
-            kind = "factor" if self._tried("boolean", text) else kind
-        if kind in ("number", "response"):
-            hint = "; for two labels, --family binomial" if kind == "response" else ""
-            return self._read(text, "number", name, hint)
+            found = {*map(self._value, text.drop_null().unique().to_pylist())} - self._na_values
+            words = sum(isinstance(value, str) for value in found)
+            kind = "factor" if words == len(found) or (words and len(found) == 2) else "response"
+        if kind == "response":
+            values = self._tried("number", text) or self._tried("boolean", text)
+            return values or self._read(text, "number", name, hint)
+        if kind == "number":
+            return self._read(text, "number", name)
         # A formatted date may be all digits.
         formatted = ["formatted", "time"] if self._formats and not kind else []
         for attempt in (*formatted, "number", "boolean"):
@@ -72,7 +74,9 @@ class Reader:
         levels, counts = text.drop_null().value_counts().flatten()
         if not kind and (meant := meant_as(levels.to_pylist(), counts.to_numpy())):
             return self._read(text, meant, name, f"; for categories, {option('factors', [name])}")
-        return _mapped(text, _composed)
+        return _mapped(
+            text, lambda cell: None if self._value(cell) in self._na_values else _composed(cell)
+        )
 
     def replay(self, column: Any, name: str, variable: Variable) -> pa.Array:
         """Return a column of new data as the kind of value that the model has for it."""
@@ -82,9 +86,12 @@ class Reader:
             return self._without_na(column)
         if not variable.levels:
             return self._read(self._trimmed(column), variable.kind, name)
+        if variable.zone is not None:  # its levels are dates or times of day
+            text = self._trimmed(column)
+            return self._tried("time", text) or self._read(text, "date", name)
         # A level is known to the library by its text, so other spellings are mapped to that.
         known: dict[Any, str | None] = dict.fromkeys(self._missing)
-        known |= dict.fromkeys(map(self._value, self._na))
+        known |= dict.fromkeys(self._na_values)
         known |= {_composed(str(level)): str(level) for level in variable.levels}
         known |= {level: str(level) for level in variable.levels}
 
@@ -103,7 +110,7 @@ class Reader:
     def _are_codes(self, text: pa.Array) -> bool:
         """Return whether labels are plain numbers, with no two alike as 1.1 and 1.10 are."""
         values = [*map(self._value, text.drop_null().unique().to_pylist())]
-        values = [value for value in values if value not in map(self._value, self._na)]
+        values = [value for value in values if value not in self._na_values]
         return len({value for value in values if not isinstance(value, str)}) == len(values)
 
     def _trimmed(self, column: pa.Array) -> pa.Array:

@@ -1,34 +1,19 @@
 """Tables to disk or to standard output, a batch at a time."""
 
-import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
 
 import pyarrow as pa
 from pyarrow import compute, parquet
 
-from .._atomic import replacing
-from .._messages import UserValueError
 from .delimited import holds_any
-
-
-def open_output(path: str) -> AbstractContextManager[BinaryIO]:
-    """Return standard output for `-`, or else a file that appears whole or not at all."""
-    if path != "-":
-        return replacing(path)
-    if sys.stdout is None:
-        raise UserValueError("Standard output is closed. Name a file with -o.")
-    return nullcontext(sys.stdout.buffer)
+from .outputs import open_output
 
 
 def write_table(batches: Iterator[pa.Table], path: str, decimal: str) -> None:
     """Write in the format that the name calls for."""
     suffix = Path(path).suffix.lower()
-    if suffix in (".xlsx", ".xls", ".json", ".feather", ".gz", ".zip", ".zst"):
-        raise UserValueError(f"Cannot write {suffix} files. Name a .csv, .tsv or .parquet file.")
     with open_output(path) as file:
         first = next(batches)
         if suffix in (".parquet", ".pq"):

@@ -10,9 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..._backend import Array, backend_of, is_numpy, on_gpu
-from ..._messages import UserValueError as UserValueError
-from ..._messages import option as option
-from ..._messages import warn as warn
 from .base import Engine
 from .failures import FAILURES, note_failure, unusable, warn_of_failures
 

@@ -9,6 +9,16 @@ Triton would round to float32.
 import triton
 import triton.language as tl
 
+from ...._geometry import kernels
+from ...._local import links
+from .. import base
+
+# A kernel may read no global but a constexpr.
+APEX, MOST_EXPONENT = map(tl.constexpr, (kernels.APEX, links.MOST_EXPONENT))
+LOGIT, SIGN = (tl.constexpr(int(link)) for link in (links.Link.LOGIT, links.Link.SIGN))
+PULL, GAIN, ERROR = map(tl.constexpr, (base.PULL, base.GAIN, base.ERROR))
+WEIGHT, HIT = map(tl.constexpr, (base.WEIGHT, base.HIT))
+
 # Triton compiles anew for each pattern of sizes and addresses divisible by 16. These gain nothing.
 _kernel = triton.jit(
     do_not_specialize=["count"], do_not_specialize_on_alignment=["INV_RADIUS_SQ", "LIMIT"]
@@ -52,25 +62,25 @@ def _kernel_at(
         slopes = weights * -0.5
     else:
         u = tl.full(u2.shape, 1, u2.dtype) if INNER == 2 else tl.sqrt(u2)
-        base, lower = 1 - (u if INNER == 1 else u2 * u), tl.full(u2.shape, 1, u2.dtype)
+        rest, lower = 1 - (u if INNER == 1 else u2 * u), tl.full(u2.shape, 1, u2.dtype)
         if INNER == 1:  # it has no slope at its apex
-            u = tl.where(u2 > 1e-16, 1 / tl.maximum(u, 1e-8), 0.0)
+            u = tl.where(u2 > APEX, 1 / tl.maximum(u, 1e-8), 0.0)
         for _ in tl.static_range(OUTER - 1):
-            lower = lower * base
-        weights, slopes = lower * base, lower * u * (-0.5 * INNER * OUTER)
+            lower = lower * rest
+        weights, slopes = lower * rest, lower * u * (-0.5 * INNER * OUTER)
     return weights, slopes
 
 
 @triton.jit
 def _linked(eta: tl.tensor, damping: tl.tensor, LINK: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """Return the mean and its slope, as `Link.at` does."""
-    if LINK == 3:
+    if LINK == SIGN:
         inverse = 1 / tl.sqrt(1 + eta * eta)
         mean, slope = eta * inverse, inverse * (damping + (1 - damping) * inverse * inverse)
     else:
-        mean = tl.exp(tl.minimum(tl.maximum(eta, -80.0), 80.0))
+        mean = tl.exp(tl.minimum(tl.maximum(eta, -MOST_EXPONENT), MOST_EXPONENT))
         slope = mean
-        if LINK == 1:
+        if LINK == LOGIT:
             rest = 1 / (1 + mean)
             mean = mean * rest
             slope = mean * rest
@@ -153,7 +163,7 @@ def sums_kernel(
                 weights *= eta
             else:
                 mean, slope = _linked(eta, tl.load(DAMPING + queries)[:, None], LINK)
-                if LINK != 3:
+                if LINK != SIGN:
                     mean -= tl.load(OBSERVED + cell * size + rows, rows < size, 0.0)[None, :]
                 if not BY_SLOPE:
                     weights *= -mean
@@ -206,26 +216,26 @@ def gradient_kernel(
         rows = start + tl.arange(0, BN)
         others = cell * size + tl.minimum(rows, size - 1)
         squared = _products(LEFT, RIGHT, cell, own, rows, size, K, PRECISION)
-        if KIND < 4:
+        if KIND < HIT:
             u2 = tl.maximum(squared - _of(PER_QUERY, 2, EACH, own, others, QUERIES), 0.0)
             u2 *= _of(PER_QUERY, 3, EACH, own, others, QUERIES)
             values, slopes = _kernel_at(u2, INNER, OUTER)
-            if KIND == 0 or KIND == 2 or (KIND == 1 and LINK > 0):
+            if KIND != WEIGHT and (KIND != GAIN or LINK > 0):
                 error = _products(E_LEFT, E_RIGHT, cell, own, rows, size, E, PRECISION)
                 if LINK > 0:
                     error, steepness = _linked(error, 0, LINK)
-            if KIND == 0:
+            if KIND == PULL:
                 both = _products(G_LEFT, G_RIGHT, cell, own, rows, size, G, PRECISION)
                 both *= error
                 if H > 0:
                     both += _products(H_LEFT, H_RIGHT, cell, own, rows, size, H, PRECISION)
                 values = slopes * both * _of(PER_QUERY, 4, EACH, own, others, QUERIES)
                 values *= _of(PER_ROW, 0, 2, own, others, not QUERIES)
-            elif KIND == 1:
+            elif KIND == GAIN:
                 values *= _products(G_LEFT, G_RIGHT, cell, own, rows, size, G, PRECISION)
                 if LINK > 0:
                     values *= steepness
-            elif KIND == 2:
+            elif KIND == ERROR:
                 values *= error
             number = _of(PER_ROW, 1, 2, own, others, not QUERIES)
             counts = number != _of(PER_QUERY, 5, EACH, own, others, QUERIES)
