@@ -241,6 +241,7 @@ def test_a_sound_archive_with_unsound_members_is_damaged(tmp_path, name, fault):
 def test_nested_names_and_fractions_are_saved(tmp_path):
     x, y = sample(20, 1)
     table = pd.DataFrame(x).set_axis([("a", ("b", "c"))], axis=1)
-    fit = loclm(table, y, ridge=Fraction(1, 10))
+    fit = loclm(table, y, Fraction(1, 2), ridge=Fraction(1, 10))
+    assert "ridge=0.1" in repr(fit)
     fit.save(tmp_path / "m")
     assert_close(load(tmp_path / "m").predict(table), fit.predict(table))

@@ -8,7 +8,6 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Real
 from typing import IO, Any
 
 import numpy as np
@@ -91,8 +90,6 @@ def _number(value: Any) -> float:
 def _plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, Real):
-        return float(value)
     raise UserTypeError(
         f"A model with the column name {value!r} cannot be saved. Use text for names."
     )

@@ -71,7 +71,8 @@ class _Search:
         """Take a step down the queries' tree or the rows', and go on to the cells and leaves."""
         xp, (level, tier, groups, nodes, least) = self.space.xp, lists
         slots = xp.arange(groups.shape[0], device=device_of(groups))
-        for part in pieces(slots, self.budget.elements // (8 * nodes.shape[1] << _STEP)):
+        each = max(8, 2 * len(self.space.distance_on)) * nodes.shape[1] << _STEP
+        for part in pieces(slots, self.budget.elements // each):
             some, below, finer = gather(groups, part), level, tier
             if split:
                 largest = self.budget.cell.bit_length() - 1

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from .._backend import Array, argsort, clamp, device_of, gather, namespace, split_at
+from .._backend import Array, argsort, clamp, contract, device_of, gather, namespace, split_at
 
 
 def spatial_order(points: Array, leaf: int) -> Array:
@@ -80,16 +80,8 @@ class Boxes:
     def distances(self, nodes: Array, low: Array, high: Array) -> tuple[Array, Array]:
         """Return the least and greatest squared distances (G, K) from boxes (d, G) to nodes."""
         xp = namespace(low)
-        near, far = (
-            xp.zeros(nodes.shape, dtype=low.dtype, device=device_of(low)) for _ in range(2)
-        )
-        for column in range(low.shape[0]):  # in place, which keeps it in cache
-            ahead, behind = gather(self.low[column, :], nodes), -gather(self.high[column, :], nodes)
-            ahead -= high[column, :, None]
-            behind += low[column, :, None]
-            gap, span = clamp(xp.maximum(ahead, behind), 0.0), xp.minimum(ahead, behind)
-            gap *= gap
-            span *= span
-            near += gap
-            far += span
-        return near, far
+        ahead, behind = gather(self.low, nodes), -gather(self.high, nodes)
+        ahead -= high[:, :, None]
+        behind += low[:, :, None]
+        gap, span = clamp(xp.maximum(ahead, behind), 0.0), xp.minimum(ahead, behind)
+        return contract(gap, gap), contract(span, span)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from fractions import Fraction
 from numbers import Real
 from typing import Any, Self
 
@@ -73,7 +74,9 @@ class Settings:
         if kernel is None:
             kernel = "gaussian" if rule == "tau" else "tricube"
         options |= {"dtype": _dtype_name(dtype), "quantile": _levels(quantile)}
-        return cls(rule, _own_copy(bandwidth), kernel, **options)
+        options |= {"bandwidth": _own_copy(bandwidth)}
+        options |= {name: float(v) for name, v in options.items() if isinstance(v, Fraction)}
+        return cls(rule, kernel=kernel, **options)
 
     @property
     def is_auto(self) -> bool:
