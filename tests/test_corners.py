@@ -136,3 +136,12 @@ def test_a_cache_that_numba_wrote_is_found():
 
     loclm(*sample(300, 2), engine="numba").fitted()
     assert engines._numba_has_compiled.__wrapped__()
+
+
+@pytest.mark.parametrize(("rank", "is_pruned"), [(5, False), (2, True)])
+def test_rows_are_pruned_only_where_they_fill_few_directions(passes, rank, is_pruned):
+    x, y = sample(6000, 5)
+    x[:, rank:] = 0.01 * x[:, rank:] + x[:, :1] - x[:, 1:2]
+    loclm(x, y, neighbors=40).predict(x[:1500])
+    visited = sum(queries * rows for _, queries, rows in passes) / (1500 * 6000)
+    assert visited < 0.6 if is_pruned else visited >= 1

@@ -1,8 +1,12 @@
 """A quick look at a job: which pairs it must visit, and about how much work that is."""
 
+import math
 from typing import NamedTuple
 
+import numpy as np
+
 from .._backend import (
+    Array,
     contract,
     is_numpy,
     on_gpu,
@@ -14,6 +18,9 @@ from .._local.request import Request
 from .._local.stack import Stack
 
 _GPU_SEARCH = 3e10  # pairs that a GPU should visit in the time it takes to launch the pruning
+# However small a neighbourhood, its boxes reach about four times as far as its 50 nearest rows.
+_BOX_REACH, _BOX_ROWS = 4.2, 50
+_MOST_SHARE = 1 / 5  # of the rows: in small cells, each costs five times what it otherwise does
 TINY = 1 << 16  # pairs that are not worth planning for
 
 
@@ -57,9 +64,30 @@ def survey_of(stack: Stack, request: Request) -> Survey:
     prune = (
         alone and worth_sorting and rows >= 2048 and _with_margin(space, neighbours) < 1.3 * rows
     )
+    if prune and columns > 2 and is_numpy(space.x):
+        prune = _share_in_boxes(space) < _MOST_SHARE
     polynomial = space.kernel.compact and not any(each.is_infinite for each in request.bandwidths)
     on_line = columns == 1 and polynomial and not stack.loss and (worth_sorting or tiny)
     return Survey(neighbours, prune, on_line)
+
+
+def _share_in_boxes(space: Space) -> float:
+    """Return about what share of the rows pruning leaves, which soars with their dimension.
+
+    Factors, clusters and dependent columns keep it low, so it is read from a sample.
+    """
+    squared = np.sort(_squared_to_some_rows(space, space.x[:, 0, :: space.rows // 32]), axis=1)
+    near, far = squared[:, 4:5], squared[:, 32:33]
+    # Go on from the sample's radius to that of all the rows, at the rate at which it falls.
+    steps = math.log(32 * space.rows / squared.shape[1] / _BOX_ROWS, 8)
+    fall = np.median(near / np.where(far > 0, far, 1.0))
+    return float(np.mean(squared < far * fall ** max(steps, 0) * _BOX_REACH**2))
+
+
+def _squared_to_some_rows(space: Space, queries: Array) -> Array:
+    rows = space.coords(space.x[:, 0, :: max(1, space.rows // 2048)])
+    differences = rows[:, None, :] - space.coords(queries)[:, :, None]
+    return contract(differences, differences)
 
 
 def _with_margin(space: Space, neighbours: float) -> float:
@@ -81,9 +109,7 @@ def _neighbours(space: Space, request: Request) -> float:
     if any(bandwidth.ranks.size for bandwidth in bandwidths):
         growth = 1 if kernel.compact else kernel.edge ** (min(len(space.distance_on), 16) / 2)
         return float(min(space.rows, (ranks_needed(bandwidths, kernel).max() + 1) * growth))
-    rows = space.coords(space.x[:, 0, :: max(1, space.rows // 2048)])
-    queries = space.coords(request.queries[:, :: max(1, request.count // 16)])
-    differences = rows[:, None, :] - queries[:, :, None]
+    squared = _squared_to_some_rows(space, request.queries[:, :: max(1, request.count // 16)])
     reach = kernel.reach(max(float(bandwidth.fixed[0]) for bandwidth in bandwidths), 0.0)
-    within = space.xp.count_nonzero(contract(differences, differences) <= reach**2)
-    return int(within) * space.rows / (rows.shape[1] * queries.shape[1])
+    within = space.xp.count_nonzero(squared <= reach**2)
+    return int(within) * space.rows / int(squared.shape[0] * squared.shape[1])
